@@ -1,0 +1,201 @@
+"""The two contracts that everything else builds on: a world (`Env`) and an `Agent`.
+
+Arrays carry a batch. In shapes, N counts parallel copies of a world, T time steps,
+D an agent's inputs, A actions and M units of memory.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+
+if TYPE_CHECKING:
+    from memorylab.inputs import Inputs
+    from memorylab.settings import AgentSettings
+
+Array = NDArray[Any]
+Rng = np.random.Generator
+State = dict[str, Array]  # a batch of situations: every array has one row for each
+Saved = dict[str, Any]  # arrays, plain values and dicts of those: what a checkpoint holds
+
+MAX_EPISODE = 100_000  # steps
+MAX_SIDE = 100  # cells along one side of a grid
+
+
+def take(state: State, rows: Any) -> State:
+    """Some rows of a batch of states."""
+    return {name: values[rows] for name, values in state.items()}
+
+
+def count(state: State) -> int:
+    """How many rows a batch of states has."""
+    return len(next(iter(state.values())))
+
+
+class Settings(BaseModel):
+    """Named values, checked once and then fixed. Each field is a key for `--set`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**{**self.model_dump(), **changes})
+
+    def unused(self) -> dict[str, str]:
+        """Settings that the others leave with no effect, and why. Giving one is refused."""
+        return {}
+
+
+class Picture(NamedTuple):
+    """One moment of a world, for the animation, the keyboard game and the web page.
+
+    Tiles: `.` floor, `#` wall, `G` goal, `g` a goal that is hidden or spent, `X` trap,
+    `~` water, and a space for nothing.
+    """
+
+    tiles: Sequence[str]
+    robot: tuple[int, int] | None = None  # (x, y), y downwards
+    heading: int | None = None  # 0 up, 1 right, 2 down, 3 left
+    labels: Sequence[tuple[int, int, str]] = ()  # (x, y, text)
+
+
+class Env(Settings, ABC):
+    """A world: its fields are a task's settings, and its methods are the only copy of its rules.
+
+    Write `starts` (or `start`), `transition` and `observe`. They work on a batch, change
+    nothing in place, and leave all chance to the start, which lets the solver be exact.
+    """
+
+    actions: ClassVar[tuple[str, ...]]
+    arrows: ClassVar[dict[str, int]] = {}  # arrow key -> action; digits always work
+    pieces: ClassVar[tuple[str, ...]] = ()  # state entries that hold a cell a player may choose
+    hides_layout: ClassVar[bool] = True  # if so, a drawn start's own optimum is only a bound
+
+    @property
+    def horizon(self) -> int:
+        """The most steps that an episode can have."""
+        return 100
+
+    def starts(self) -> State | None:
+        """Every start, all equally likely, or None if there are too many to list."""
+        return None
+
+    def start(self, rng: Rng, n: int) -> State:
+        """Draw n starts."""
+        listed = self.starts()
+        if listed is None:
+            raise NotImplementedError(f"{type(self).__name__} needs `starts` or `start`")
+        return take(listed, rng.integers(count(listed), size=n))
+
+    @abstractmethod
+    def transition(self, state: State, action: Array) -> tuple[State, Array, Array]:
+        """The next state, the reward [N], and whether the episode has ended [N]."""
+
+    @abstractmethod
+    def observe(self, state: State) -> Array:
+        """What the agent sees: [N, ...]."""
+
+    def deadline_reward(self, state: State) -> Array | None:
+        """What the step that reaches the horizon pays, given the state that it led to.
+
+        With a reward the deadline is part of the task, and terminates the episode. With None
+        it only truncates the episode: values go on beyond it.
+        """
+        return None
+
+    def step(self, state: State, action: Array, time: Array) -> tuple[State, Array, Array, Array]:
+        """`transition` under the clock, after `time` steps: state, reward, terminated, truncated."""
+        state, reward, ended = self.transition(state, action)
+        last = time + 1 >= self.horizon
+        if last.any() and (final := self.deadline_reward(state)) is not None:
+            reward, ended = np.where(last, final, reward), ended | last
+        return state, reward, ended, last & ~ended
+
+    @cached_property
+    def observation_space(self) -> spaces.Space[Any]:
+        """Unbounded numbers, unless a world knows better. Networks get discrete spaces one-hot."""
+        sample = self.observe(self.start(np.random.default_rng(0), 1))[0]
+        return spaces.Box(-np.inf, np.inf, np.shape(sample), np.float32)
+
+    def walks(self) -> list[tuple[int, list[int]]] | None:
+        """The paths that the Q table follows, as (row of `starts`, actions), or None for any."""
+        return None
+
+    def picture(self, state: State) -> Picture:
+        """Draw one row of a batch. A world with no picture of its own shows the observation."""
+        return self.view(self.observe(take(state, None))[0])
+
+    def view(self, observation: Array) -> Picture:
+        """Draw what the agent sees."""
+        return picture_of_numbers(observation)
+
+
+def picture_of_numbers(numbers: Array) -> Picture:
+    """A row of tiles, labelled with the first few numbers."""
+    shown = np.ravel(numbers)[:12]
+    return Picture(["." * len(shown)], labels=[(x, 0, f"{n:.3g}") for x, n in enumerate(shown)])
+
+
+class Step(NamedTuple):
+    """One move in each copy of a world. Agents get a round of them, with T as the first axis."""
+
+    inputs: Array  # [N, D]
+    legal: Array  # [N, A]
+    memory: Array  # [N, M], before the inputs were seen
+    age: Array  # [N], steps since the episode began
+    action: Array  # [N]
+    reward: Array  # [N]
+    terminated: Array  # [N], the task ended: nothing more can be earned
+    truncated: Array  # [N], only the clock stopped it
+    next_inputs: Array  # [N, D], where the move led, even if a new episode has begun since
+    next_legal: Array  # [N, A]
+    next_action: Array  # [N], the move after this one, if the episode goes on
+
+
+class Agent(ABC):
+    """Maps inputs and memory to Q-values. The caller holds the memory and chooses the actions."""
+
+    kind: ClassVar[str]  # "table", "network" or "recurrent": presets are written for each
+    Settings: ClassVar[type[AgentSettings]]
+    on_policy: ClassVar[bool] = False  # learns the values of its own exploring play
+
+    def __init__(self, settings: Any, inputs: Inputs, rng: Rng) -> None:
+        self.settings, self.inputs, self.rng = settings, inputs, rng
+        self.memory_size = 0
+
+    @classmethod
+    def defaults(cls, episode_length: int, inputs: int) -> dict[str, Any]:
+        """Settings that suit episodes of this length, and this many input numbers."""
+        return {}
+
+    @abstractmethod
+    def q_values(self, inputs: Array, memory: Array) -> tuple[Array, Array]:
+        """Q-values [N, A] and the next memory [N, M], with no side effects."""
+
+    def training_q_values(self, inputs: Array, memory: Array) -> tuple[Array, Array]:
+        """The Q-values that guide play while learning."""
+        return self.q_values(inputs, memory)
+
+    @abstractmethod
+    def learn(self, moves: Step, steps: int) -> dict[str, float]:
+        """Learn from a round of moves, which brings the run to `steps`. Returns figures to log."""
+
+    @abstractmethod
+    def get_weights(self) -> Saved:
+        """A copy of all that `q_values` needs."""
+
+    @abstractmethod
+    def set_weights(self, weights: Saved) -> None: ...
+
+    def get_state(self) -> Saved:
+        """All else that learning needs in order to go on exactly."""
+        return {"rng": self.rng.bit_generator.state}
+
+    def set_state(self, state: Saved) -> None:
+        self.rng.bit_generator.state = state["rng"]

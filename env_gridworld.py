@@ -1,0 +1,139 @@
+"""Two textbook grids. Cells are numbered row by row, and a blocked move stays in place.
+
+Actions:      0 up, 1 down, 2 left, 3 right.
+Maze:         the robot sees its cell's number. Ending a step on a goal pays 1 and ends the
+              episode; on a trap it pays -1 and goes on.
+Gem:          the robot sees the cell numbers of itself, the gem and one obstacle. The gem pays 1
+              and ends the episode, a blocked move -0.2, any other -0.1.
+Both are truncated at `limit` steps.
+
+Play it: python env_gridworld.py maze3x4
+"""
+
+import enum
+from functools import cached_property
+from itertools import permutations
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import spaces
+from pydantic import Field, model_validator
+
+from core import MAX_EPISODE, MAX_SIDE, Array, Env, Picture, Rng, State
+from memorylab import mazes
+from memorylab.gym_wrapper import register
+
+DOWNWARDS, RIGHTWARDS = np.array([-1, 1, 0, 0]), np.array([0, 0, -1, 1])  # for each action
+
+
+class Grid(Env):
+    actions = ("up", "down", "left", "right")
+    arrows = {"up": 0, "down": 1, "left": 2, "right": 3}
+    hides_layout = False
+
+    limit: int = Field(ge=1, le=MAX_EPISODE, description="episodes are truncated here")
+
+    @property
+    def horizon(self) -> int:
+        return self.limit
+
+
+def neighbour(cell: Array, action: Array, height: int, width: int) -> Array:
+    """The cell that a move leads to, or the same one at the grid's edge."""
+    y, x = np.divmod(cell, width)
+    y, x = (y + DOWNWARDS[action]).clip(0, height - 1), (x + RIGHTWARDS[action]).clip(0, width - 1)
+    return y * width + x
+
+
+class Maze(Grid):
+    maze: mazes.MazeText = Field(description="rows of . floor, # wall, S start, G goal, X trap")
+
+    @model_validator(mode="after")
+    def check_maze(self) -> Self:
+        starts = np.argwhere(self.tiles == "S")
+        if not len(starts):
+            raise ValueError("the maze has no start: mark one with S")
+        mazes.check_walkable(self.tiles, *starts[0])
+        return self
+
+    @cached_property
+    def tiles(self) -> Array:
+        return mazes.parse(self.maze, ".#SGX")
+
+    @cached_property
+    def observation_space(self) -> spaces.Space[Any]:
+        return spaces.Discrete(self.tiles.size)
+
+    def starts(self) -> State:
+        return {"robot": np.flatnonzero(self.tiles == "S")}
+
+    def transition(self, state: State, action: Array) -> tuple[State, Array, Array]:
+        ahead = neighbour(state["robot"], action, *self.tiles.shape)
+        robot = np.where(self.tiles.take(ahead) == "#", state["robot"], ahead)
+        tile = self.tiles.take(robot)
+        return {"robot": robot}, 1.0 * (tile == "G") - (tile == "X"), tile == "G"
+
+    def observe(self, state: State) -> Array:
+        return state["robot"]
+
+    def picture(self, state: State) -> Picture:
+        y, x = divmod(int(state["robot"]), self.tiles.shape[1])
+        return Picture(self.maze.replace("S", ".").split("/"), robot=(x, y))
+
+
+class Gem(Grid):
+    pieces = ("robot", "gem", "obstacle")
+
+    size: int = Field(4, ge=2, le=MAX_SIDE, description="cells along a side")
+
+    @cached_property
+    def observation_space(self) -> spaces.Space[Any]:
+        return spaces.MultiDiscrete([self.size**2] * 3)
+
+    def state_of(self, cells: Array) -> State:
+        return dict(zip(self.pieces, cells.T, strict=True))
+
+    def starts(self) -> State | None:
+        if self.size > 5:
+            return None
+        return self.state_of(np.array(list(permutations(range(self.size**2), 3))))
+
+    def start(self, rng: Rng, n: int) -> State:
+        cells = np.tile(np.arange(self.size**2), (n, 1))
+        return self.state_of(rng.permuted(cells, axis=1)[:, :3].copy())
+
+    def transition(self, state: State, action: Array) -> tuple[State, Array, Array]:
+        ahead = neighbour(state["robot"], action, self.size, self.size)
+        robot = np.where(ahead == state["obstacle"], state["robot"], ahead)
+        found, blocked = robot == state["gem"], robot == state["robot"]
+        return {**state, "robot": robot}, np.where(found, 1.0, np.where(blocked, -0.2, -0.1)), found
+
+    def observe(self, state: State) -> Array:
+        return np.stack([state[piece] for piece in self.pieces], axis=1)
+
+    def picture(self, state: State) -> Picture:
+        grid = np.zeros((self.size, self.size), int)
+        grid.put([state["obstacle"], state["gem"]], [1, 2])
+        y, x = divmod(int(state["robot"]), self.size)
+        return Picture(mazes.rows_of(grid, ".#G"), robot=(x, y))
+
+
+TEXTBOOK_MAZE = """
+    ...G
+    .#.X
+    S...
+"""
+
+
+@enum.unique
+class TaskType(enum.Enum):
+    maze3x4 = Maze(maze=TEXTBOOK_MAZE, limit=100)
+    gem4x4 = Gem(limit=20)
+
+
+register(TaskType)
+
+if __name__ == "__main__":
+    from memorylab.cli import play
+
+    play("gridworld")

@@ -1,0 +1,143 @@
+"""Two published tests of long memory. A cue comes first, and counts only `delay` steps later.
+
+Chain:  bsuite's memory chain (Osband et al. 2020). The observation is [the time left, which bit
+        is asked for, the bits as +-1]. Only the last action pays: 1 if it equals that bit, else -1.
+TMaze:  the passive T-maze (Ni et al. 2023). The observation is (0, cue) first, (0, 0) in the
+        corridor and (1, y) at its end. A step pays -1/delay once the robot has fallen behind the
+        clock. The last one pays 1 if the robot is in the arm that the cue named.
+Episodes have delay + 1 steps.
+
+Play it: python env_recall.py tmaze10
+"""
+
+import enum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from pydantic import Field
+
+from core import MAX_EPISODE, Array, Env, Picture, Rng, State
+from memorylab.gym_wrapper import register
+
+RIGHT, UP, LEFT, DOWN = range(4)
+SHOWN = 11  # cells of a long corridor that a picture has room for
+
+
+class Recall(Env):
+    hides_layout = False
+
+    delay: int = Field(ge=1, lt=MAX_EPISODE, description="steps between the cue and its use")
+
+    @property
+    def horizon(self) -> int:
+        return self.delay + 1
+
+    def stretch(self, x: int) -> range:
+        """The part of the corridor that is drawn, around x."""
+        first = max(0, min(x - SHOWN // 2, self.delay + 1 - SHOWN))
+        return range(first, min(first + SHOWN, self.delay + 1))
+
+
+class Chain(Recall):
+    actions = ("answer 0", "answer 1")
+    arrows = {"left": 0, "right": 1}
+
+    bits: int = Field(1, ge=1, le=32, description="bits in the cue")
+
+    @cached_property
+    def observation_space(self) -> spaces.Space[Any]:
+        return spaces.Box(-1, self.bits, (2 + self.bits,), np.float32)
+
+    def state_of(self, draws: Array) -> State:
+        cue, query = np.divmod(draws, self.bits)
+        bits = (cue[:, None] >> np.arange(self.bits)) & 1
+        return {"bits": bits.astype(np.int8), "query": query, "time": np.zeros_like(query)}
+
+    def starts(self) -> State | None:
+        return self.state_of(np.arange(self.bits << self.bits)) if self.bits <= 6 else None
+
+    def start(self, rng: Rng, n: int) -> State:
+        return self.state_of(rng.integers(self.bits << self.bits, size=n))
+
+    def transition(self, state: State, action: Array) -> tuple[State, Array, Array]:
+        ended = state["time"] >= self.delay
+        answer = state["bits"][np.arange(len(action)), state["query"]]
+        reward = np.where(ended, np.where(action == answer, 1.0, -1.0), 0.0)
+        return {**state, "time": state["time"] + 1}, reward, ended
+
+    def observe(self, state: State) -> Array:
+        clock = np.maximum(state["time"] - 1, 0)  # bsuite's runs a step late
+        seen = np.empty((len(clock), 2 + self.bits), np.float32)
+        seen[:, 0] = 1 - clock / self.delay
+        seen[:, 1] = state["query"] * (clock == self.delay - 1)
+        seen[:, 2:] = (2 * state["bits"] - 1) * (clock == 0)[:, None]
+        return seen
+
+    def picture(self, state: State) -> Picture:
+        x = min(int(state["time"]), self.delay)
+        cells = self.stretch(x)
+        tiles = "".join("G" if cell == self.delay else "." for cell in cells)
+        labels = [(at, 1, str(cell)) for at, cell in enumerate(cells)]
+        labels.append((len(cells) // 2, 2, f"right answer: {state['bits'][state['query']]}"))
+        return Picture([tiles, *[" " * len(cells)] * 2], (x - cells[0], 0), 1, labels)
+
+
+class TMaze(Recall):
+    actions = ("right", "up", "left", "down")
+    arrows = {"right": RIGHT, "up": UP, "left": LEFT, "down": DOWN}
+
+    @cached_property
+    def observation_space(self) -> spaces.Space[Any]:
+        return spaces.Box(-1, 1, (2,), np.int8)
+
+    def starts(self) -> State:
+        zero, no = np.zeros(2, int), np.zeros(2, bool)
+        return {"cue": np.array([-1, 1]), "x": zero, "y": zero, "begun": no, "late": no}
+
+    def transition(self, state: State, action: Array) -> tuple[State, Array, Array]:
+        x, y = state["x"], state["y"]
+        across = (y == 0) * ((action == RIGHT) * (x < self.delay) * 1 - (action == LEFT) * (x > 0))
+        along = (x == self.delay) * ((action == UP) * (y < 1) * 1 - (action == DOWN) * (y > -1))
+        # Step t ends with x < t exactly if some step so far did not go right.
+        late = state["late"] | (across != 1)
+        moved = {**state, "x": x + across, "y": y + along, "begun": np.ones_like(late), "late": late}
+        return moved, np.where(late, -1 / self.delay, 0.0), np.zeros_like(late)
+
+    def deadline_reward(self, state: State) -> Array:
+        return 1.0 * (state["y"] == state["cue"])
+
+    def observe(self, state: State) -> Array:
+        seen = np.empty((len(state["x"]), 2), np.int8)
+        seen[:, 0] = state["x"] == self.delay
+        seen[:, 1] = np.where(state["begun"], state["y"], state["cue"])
+        return seen
+
+    def picture(self, state: State) -> Picture:
+        x, cells = int(state["x"]), self.stretch(int(state["x"]))
+        goal = "g" if state["begun"] else "G"
+        arms = (goal, ".") if state["cue"] == 1 else (".", goal)
+        up, down = ("#" * (len(cells) - 1) + (arm if self.delay in cells else "#") for arm in arms)
+        labels = [(at, 3, str(cell)) for at, cell in enumerate(cells)]
+        tiles = [up, "." * len(cells), down, " " * len(cells)]
+        return Picture(tiles, (x - cells[0], 1 - int(state["y"])), labels=labels)
+
+
+@enum.unique
+class TaskType(enum.Enum):
+    chain10 = Chain(delay=10)
+    chain100 = Chain(delay=100)
+    chain1000 = Chain(delay=1000)
+    tmaze10 = TMaze(delay=10)
+    tmaze50 = TMaze(delay=50)
+    tmaze250 = TMaze(delay=250)
+    tmaze1500 = TMaze(delay=1500)
+
+
+register(TaskType)
+
+if __name__ == "__main__":
+    from memorylab.cli import play
+
+    play("recall")

@@ -1,0 +1,27 @@
+"""What can go wrong, in words for the user."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Mistake(ValueError):
+    """A wrong call or input. The message names the cause and the mend; commands exit with 2."""
+
+
+class Failure(RuntimeError):
+    """A sound call that could not be finished; commands exit with 1."""
+
+
+def choose(kind: str, word: str, known: Iterable[str]) -> str:
+    """The known name that `word` spells in any letter case."""
+    names = {name.lower(): name for name in known}
+    if name := names.get(word.strip().lower()):
+        return name
+    near = difflib.get_close_matches(word.lower(), names, n=1)
+    if near:
+        mend = f"did you mean {names[near[0]]}?"
+    elif len(names) <= 15:
+        mend = f"choose from {', '.join(names.values())}"
+    else:
+        mend = "run the command with --help for a list"
+    raise Mistake(f"unknown {kind} {word!r}: {mend}")

@@ -1,0 +1,41 @@
+"""Running statistics of inputs: to bring them to one scale, and to tell which are rare."""
+
+import numpy as np
+
+from core import Array, Saved
+
+MOST_DEVIATIONS = 10  # the size that scaling gives to an input that hardly ever comes
+RARE_DEVIATIONS = 5
+
+
+class Moments:
+    def __init__(self, width: int) -> None:
+        self.count = 0
+        self.mean, self.variance = np.zeros(width), np.zeros(width)
+        self.low, self.high = np.full(width, np.inf), np.full(width, -np.inf)
+
+    def add(self, rows: Array) -> None:
+        """Merge the statistics of [n, width] into those so far."""
+        self.count += len(rows)
+        share = len(rows) / self.count
+        mean = rows.mean(0, dtype=float)
+        shift = mean - self.mean
+        variance = np.square(rows - mean.astype(np.float32)).mean(0)
+        self.variance = (1 - share) * (self.variance + share * shift**2) + share * variance
+        self.mean = self.mean + share * shift
+        self.low, self.high = np.minimum(self.low, rows.min(0)), np.maximum(self.high, rows.max(0))
+
+    def gain(self) -> Array:
+        """What gives each input a spread of 1. That makes a brief cue loud, so it opens gates."""
+        spread = np.maximum(np.sqrt(self.variance), (self.high - self.low) / MOST_DEVIATIONS)
+        return 1 / np.where(self.high > self.low, spread, 1)
+
+    def rare(self, rows: Array) -> Array:
+        return (np.square(rows - self.mean) > RARE_DEVIATIONS**2 * self.variance).any(1)
+
+    def get_state(self) -> Saved:
+        return dict(vars(self))
+
+    def set_state(self, state: Saved) -> None:
+        for name in vars(self):
+            setattr(self, name, state[name])

@@ -1,0 +1,89 @@
+"""How a gradient g becomes a step for the flat vector of weights."""
+
+import numpy as np
+
+from core import Array, Saved
+from memorylab.layers import K, Shapes
+
+TINY = 1e-8
+
+
+class Sgd:
+    """step = g"""
+
+    def __init__(self, shapes: Shapes) -> None:
+        self.shapes = shapes
+        self.state: Saved = {"count": 0}
+
+    def average(self, name: str, value: Array, keep: float) -> Array:
+        """A running mean that is right from its first value on."""
+        share = (1 - keep) / (1 - keep ** self.state["count"])
+        mean = self.state.setdefault(name, np.zeros_like(value))
+        mean += share * (value - mean)
+        return mean
+
+    def step(self, gradient: Array) -> Array:
+        self.state["count"] += 1
+        return self.direction(gradient)
+
+    def direction(self, gradient: Array) -> Array:
+        return gradient
+
+
+class RmsProp(Sgd):
+    """step = g / sqrt(mean g^2)"""
+
+    def direction(self, gradient: Array) -> Array:
+        return gradient / (np.sqrt(self.average("square", gradient**2 + TINY**2, 0.9)))
+
+
+class Adam(Sgd):
+    """step = mean g / sqrt(mean g^2)"""
+
+    def direction(self, gradient: Array) -> Array:
+        mean = self.average("mean", gradient + TINY**2, 0.9)  # TINY keeps out slow subnormal numbers
+        return mean / np.sqrt(self.average("square", gradient**2 + TINY**2, 0.99))
+
+
+class Soap(Sgd):
+    """Adam, turned onto the axes along which each layer's gradients vary (Vyas et al. 2024).
+
+    Adam can only scale single weights. On these axes it also speeds up the combinations of
+    weights that gradients seldom point along, so it needs far fewer updates.
+    """
+
+    MOST_AXES = 512  # finding more would cost more than it saves
+
+    def direction(self, gradient: Array) -> Array:
+        count = self.state["count"]
+        mean = self.shapes.views(self.average("mean", gradient + TINY**2, K("b1", 0.9)))
+        steps = []
+        for name, g in self.shapes.views(gradient).items():
+            left = right = None
+            if g.ndim == 2:
+                left, right = self.axes(f"{name}.in", g, count), self.axes(f"{name}.out", g.T, count)
+            square = self.average(f"{name}.square", turn(left, g, right) ** 2 + TINY**2, K("b2", 0.99))
+            step = turn(left, mean[name], right) / np.sqrt(square)
+            steps.append(turn(left, step, right, back=True).ravel())
+        return np.concatenate(steps)
+
+    def axes(self, name: str, g: Array, count: int) -> Array | None:
+        """Eigenvectors of the mean of g g', brought up to date now and then."""
+        if len(g) > self.MOST_AXES:
+            return None
+        if count < 20 or count % int(K("every_stat", 2)) == 0:
+            self.average(name, g @ g.T + TINY**2, K("b3", 0.97))
+        if count & (count - 1) == 0 or count % int(K("every", 40)) == 0:
+            self.state[f"{name}.axes"] = np.linalg.eigh(self.state[name])[1]
+        return self.state[f"{name}.axes"]
+
+
+def turn(left: Array | None, x: Array, right: Array | None, back: bool = False) -> Array:
+    if left is not None:
+        x = (left if back else left.T) @ x
+    if right is not None:
+        x = x @ (right.T if back else right)
+    return x
+
+
+OPTIMIZERS = {"sgd": Sgd, "rmsprop": RmsProp, "adam": Adam, "soap": Soap}

@@ -1,0 +1,80 @@
+"""A Q table that grows as new inputs are met: the storage that agt_q and agt_sarsa share."""
+
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from core import Agent, Array, Rng, Saved, Step
+from memorylab.errors import Failure
+from memorylab.inputs import Inputs
+from memorylab.settings import MAX_BYTES, TableSettings
+
+INDEX_BYTES = 140  # what Python's dict spends on an entry, beside the key itself
+
+
+def keys_of(inputs: Array) -> list[bytes]:
+    rows = np.ascontiguousarray(inputs + 0 if inputs.dtype.kind == "f" else inputs)  # -0.0 is 0.0
+    return rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel().tolist()
+
+
+class TableAgent(Agent):
+    kind = "table"
+    Settings = TableSettings
+
+    def __init__(self, settings: TableSettings, inputs: Inputs, rng: Rng) -> None:
+        super().__init__(settings, inputs, rng)
+        self.index: dict[bytes, int] = {}
+        # Row 0 stays zero, and answers for every input that has not been learned about.
+        self.q = np.zeros((64, inputs.actions))
+        self.known = np.zeros((64, inputs.size), inputs.dtype)  # the input of each row
+        self.most_rows = MAX_BYTES // (INDEX_BYTES + 2 * (self.q[0].nbytes + self.known[0].nbytes))
+
+    @classmethod
+    def defaults(cls, episode_length: int, inputs: int) -> dict[str, Any]:
+        return {"gamma": 0.99, "learning_rate_decay": 0.02, "copies": 50, "round_length": 2}
+
+    def rows(self, inputs: Array) -> Array:
+        return np.fromiter(map(self.index.get, keys_of(inputs), repeat(0)), int, len(inputs))
+
+    def values(self, inputs: Array) -> Array:
+        """Q-values [N, A]. Looking never changes the table."""
+        return self.q[self.rows(inputs)]
+
+    def q_values(self, inputs: Array, memory: Array) -> tuple[Array, Array]:
+        return self.values(inputs), memory
+
+    def learn(self, moves: Step, steps: int) -> dict[str, float]:
+        batch = Step(*(field.reshape(moves.action.size, *field.shape[2:]) for field in moves))
+        return self.update(batch, steps)
+
+    def update(self, move: Step, steps: int) -> dict[str, float]:
+        """The learning rule, for a flat batch of moves."""
+        raise NotImplementedError
+
+    def grow(self, inputs: Array) -> Array:
+        """The row of each input, with new rows for those that have none."""
+        index, before = self.index, len(self.index)
+        if before >= self.most_rows:
+            raise Failure(f"the table is at its limit of {self.most_rows:,} rows (1 GB): use qnet")
+        rows = np.array([index.setdefault(key, len(index) + 1) for key in keys_of(inputs)])
+        if len(index) >= len(self.q):
+            more = ((0, len(index)), (0, 0))
+            self.q, self.known = np.pad(self.q, more), np.pad(self.known, more)
+        self.known[rows[rows > before]] = inputs[rows > before]
+        return rows
+
+    def add(self, rows: Array, action: Array, change: Array) -> None:
+        """Q[row, action] += change. Copies that made the same move share one step, their mean."""
+        cells, which = np.unique(rows * self.inputs.actions + action, return_inverse=True)
+        self.q.reshape(-1)[cells] += np.bincount(which, change) / np.bincount(which)
+
+    def get_weights(self) -> Saved:
+        used = len(self.index) + 1
+        return {"inputs": self.known[1:used], "q": self.q[1:used].copy()}  # inputs never change
+
+    def set_weights(self, weights: Saved) -> None:
+        self.index = {key: row for row, key in enumerate(keys_of(weights["inputs"]), 1)}
+        self.q, self.known = (np.pad(weights[name], ((1, 0), (0, 0))) for name in ("q", "inputs"))
+        if self.q.shape != (len(self.index) + 1, self.inputs.actions):
+            raise ValueError("the table has the wrong shape")

@@ -1,0 +1,17 @@
+"""Learn the recall."""
+
+from typing import Any
+
+from memorylab import cli
+
+
+def preset(kind: str, task: Any) -> dict[str, Any]:
+    return {}
+
+
+def main() -> None:
+    cli.main("recall")
+
+
+if __name__ == "__main__":
+    main()
