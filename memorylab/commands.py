@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from memorylab import config, experiment, report
 from memorylab.errors import Failure, Mistake
+from memorylab.grading import Grade
 from memorylab.run import Names, Run
 
 
@@ -43,7 +44,7 @@ def wrote(files: list[Path], before: str = "", finish: Callable[[], None] | None
     return Outcome({"files": [str(file) for file in files]}, "\n".join(lines), finish)
 
 
-def graded(run: Run, grade: Any, folder: Path, began: float) -> Outcome:
+def graded(run: Run, grade: Grade, folder: Path, began: float) -> Outcome:
     table = f"{report.q_table(grade.table)}\n\n" if grade.table else ""
     figures = report.figures(run, grade, folder, time.perf_counter() - began)
     return Outcome(figures, table + report.verdict(run, grade))
@@ -55,14 +56,13 @@ def learn(options: Namespace, more: bool = False) -> Outcome:
     if options.no_show and options.given.get("watch") not in (None, False, "false"):
         raise Mistake("watch=true needs a window, which --no-show forbids: leave one of them out")
     run = experiment.learn(names, options.dir, options.seed, options.given, more)
-    grade = run.test()
-    result = graded(run, grade, folder, began)
+    result = graded(run, run.test(), folder, began)
 
     from memorylab import plots, windows
 
     show = not options.no_show and windows.available()
     text = f"{result.text}\n\nSaved in {folder} ({result.figures['seconds']:.1f} s)"
-    pictures = wrote(plots.learning([(run, grade)], folder, show), text, windows.show if show else None)
+    pictures = wrote(plots.learning([run], folder, show), text, windows.show if show else None)
     return pictures._replace(figures=result.figures | pictures.figures)
 
 
@@ -84,8 +84,7 @@ def graph(options: Namespace) -> Outcome:
     from memorylab import plots, windows
 
     show = not options.no_show and windows.available()
-    curves = [(run, run.validate()) for run in runs]
-    files = plots.learning(curves, folder.parent if runs[1:] else folder, show)
+    files = plots.learning(runs, folder.parent if runs[1:] else folder, show)
     return wrote(files, finish=windows.show if show else None)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from core import Array
 from memorylab import targets
-from memorylab.layers import NORM_EPSILON, Cell, Net, Network, Shapes, Tensor
+from memorylab.layers import NORM_EPSILON, K, Cell, Net, Network, Shapes, Tensor
 from memorylab.replay import Batch
 from memorylab.settings import NetworkSettings
 from memorylab.tensor import tf
@@ -133,6 +133,8 @@ def build(network: Network, settings: NetworkSettings, shapes: Shapes) -> Callab
             numbers.trace * tf.cast(follows[1:], tf.float32),
             settings.n_step,
         )
+        if K("gap", 0):
+            returns -= K("gap", 0) * (targets.pick(slow_q, best) - targets.pick(slow_q, batch.action))[:-1]
         with tape:
             loss = tf.reduce_sum(batch.weight[:-1] * targets.huber(returns - taken, numbers.huber))
         return tape.gradient(loss, weights), loss, taken, returns

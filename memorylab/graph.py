@@ -94,7 +94,7 @@ class Nodes:
         return node, members, owner
 
 
-def explore(env: Env, starts: State, all_seeing: bool = False) -> Graph:
+def explore(env: Env, starts: State, all_seeing: bool = False, most_nodes: float = np.inf) -> Graph:
     """Breadth first from the starts. An all-seeing player knows which of them it has."""
     actions, nodes = len(env.actions), Nodes()
     budget = MOST_BYTES // (state_bytes(starts) + 100)
@@ -104,7 +104,8 @@ def explore(env: Env, starts: State, all_seeing: bool = False) -> Graph:
     has_deadline = env.deadline_reward(starts) is not None
     layers = []
     while len(owner) and len(layers) < env.horizon:
-        if (budget := budget - len(owner) * actions) < 0 or len(layers) > MOST_DEPTH:
+        budget -= len(owner) * actions
+        if budget < 0 or len(layers) > MOST_DEPTH or nodes.size > most_nodes:
             raise TooLarge
         certain, expanded = len(owner) == nodes.size - expanded, nodes.size
         action = np.tile(np.arange(actions), len(owner))

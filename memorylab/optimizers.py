@@ -55,30 +55,28 @@ class Soap(Sgd):
     MOST_AXES = 512  # finding more would cost more than it saves
 
     def direction(self, gradient: Array) -> Array:
-        count = self.state["count"]
-        mean = self.shapes.views(self.average("mean", gradient + TINY**2, K("b1", 0.9)))
-        steps = []
+        count, state, steps = self.state["count"], self.state, []
         for name, g in self.shapes.views(gradient).items():
-            left = right = None
+            axes = state.get(f"{name}.in"), state.get(f"{name}.out")
             if g.ndim == 2:
-                left, right = self.axes(f"{name}.in", g, count), self.axes(f"{name}.out", g.T, count)
-            square = self.average(f"{name}.square", turn(left, g, right) ** 2 + TINY**2, K("b2", 0.99))
-            step = turn(left, mean[name], right) / np.sqrt(square)
-            steps.append(turn(left, step, right, back=True).ravel())
+                sides = {"in": g, "out": g.T} if K("two", 1) else {"in": g}
+                sides = {side: rows for side, rows in sides.items() if len(rows) <= self.MOST_AXES}
+                if count < 20 or count % int(K("every_stat", 4)) == 0:
+                    for side, rows in sides.items():
+                        self.average(f"{name}.{side}.spread", rows @ rows.T + TINY**2, K("b3", 0.95))
+                if count & (count - 1) == 0 or count % int(K("every", 64)) == 0:
+                    mean = turn(state.get(f"{name}.mean", 0 * g), *axes, back=True)
+                    for side in sides:
+                        state[f"{name}.{side}"] = np.linalg.eigh(state[f"{name}.{side}.spread"])[1]
+                    axes = state.get(f"{name}.in"), state.get(f"{name}.out")
+                    state[f"{name}.mean"] = turn(mean, *axes)
+            g = turn(g, *axes)
+            step = self.average(f"{name}.mean", g + TINY**2, K("b1", 0.9)) / np.sqrt(self.average(f"{name}.square", g**2 + TINY**2, K("b2", 0.99)))
+            steps.append(turn(step, *axes, back=True).ravel())
         return np.concatenate(steps)
 
-    def axes(self, name: str, g: Array, count: int) -> Array | None:
-        """Eigenvectors of the mean of g g', brought up to date now and then."""
-        if len(g) > self.MOST_AXES:
-            return None
-        if count < 20 or count % int(K("every_stat", 2)) == 0:
-            self.average(name, g @ g.T + TINY**2, K("b3", 0.97))
-        if count & (count - 1) == 0 or count % int(K("every", 40)) == 0:
-            self.state[f"{name}.axes"] = np.linalg.eigh(self.state[name])[1]
-        return self.state[f"{name}.axes"]
 
-
-def turn(left: Array | None, x: Array, right: Array | None, back: bool = False) -> Array:
+def turn(x: Array, left: Array | None, right: Array | None, back: bool = False) -> Array:
     if left is not None:
         x = (left if back else left.T) @ x
     if right is not None:

@@ -1,0 +1,128 @@
+"""A sweep's results as a table, a CSV and plots of the chance of success."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from core import Array
+from memorylab import storage, windows
+from memorylab.plots import steps_axis
+from memorylab.sweep import FIGURES, Cell, Row
+
+Results = Sequence[Sequence[Row]]  # the runs of each cell
+Z = 1.96
+
+
+def wilson(successes: Array | int, n: int) -> Array:
+    """The 95% interval of a probability. Unlike mean ± z * error, it holds at 0 and at 1."""
+    centre = (successes + Z**2 / 2) / (n + Z**2)
+    half = Z * np.sqrt(successes * (n - successes) / n + Z**2 / 4) / (n + Z**2)
+    return np.clip([centre - half, centre + half], 0, 1)
+
+
+def solved(rows: Sequence[Row]) -> int:
+    return sum(row["solved"] is True for row in rows)
+
+
+def variation(cell: Cell) -> str:
+    return " ".join(f"{key}={value}" for key, value in cell.varied.items())
+
+
+def table(cells: Sequence[Cell], results: Results) -> str:
+    lines = [["agent", "task", "solved", "95% interval", "median solved_at", "return", "optimum", "failed"]]
+    for cell, rows in zip(cells, results, strict=True):
+        done = [row for row in rows if row["error"] is None]
+        judged = any(row["solved"] is not None for row in rows)
+        median = np.median([math.inf if row["solved_at"] is None else row["solved_at"] for row in rows])
+        best = done[0]["optimal_return"] if done else None
+        lines.append([
+            cell.names.agent,
+            f"{cell.names.task} {variation(cell)}".strip(),
+            f"{solved(rows)}/{len(rows)}" if judged else "unknown",
+            "{:.2f} to {:.2f}".format(*wilson(solved(rows), len(rows))) if judged else "-",
+            f"{median:,.0f}" if math.isfinite(median) else "-",
+            f"{np.mean([row['return'] for row in done]):.3f}" if done else "-",
+            "-" if best is None else f"{'<= ' * done[0]['optimal_is_bound']}{best:.3f}",
+            str(len(rows) - len(done)),
+        ])  # fmt: skip
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def chance_axis(axes: Axes) -> None:
+    axes.set(ylim=(-0.03, 1.03), ylabel="share of seeds solved")
+    axes.grid(axis="y", alpha=0.25)
+
+
+def by_agent(cells: Sequence[Cell], results: Results) -> dict[str, dict[str, Sequence[Row]]]:
+    """For each agent, the runs of each case: a task, varied values, or both."""
+    several_tasks = len({cell.names.task for cell in cells}) > 1
+    grouped: dict[str, dict[str, Sequence[Row]]] = {}
+    for cell, rows in zip(cells, results, strict=True):
+        task = cell.names.task * (several_tasks or not cell.varied)
+        grouped.setdefault(cell.names.agent, {})[f"{task} {variation(cell)}".strip()] = rows
+    return grouped
+
+
+def against_steps(cells: Sequence[Cell], results: Results, shown: bool) -> Figure:
+    agents = by_agent(cells, results)
+    figure = windows.figure((4.4 * len(agents) + 2, 4), shown, "Success against steps")
+    figure.set_layout_engine("constrained")
+    figure.suptitle(f"Success while learning: {len(results[0])} seeds, 95% Wilson intervals")
+    panels = figure.subplots(1, len(agents), squeeze=False)[0]
+    for axes, (agent, cases) in zip(panels, agents.items(), strict=True):
+        for number, (case, rows) in enumerate(cases.items()):
+            curves = [np.array(row["curve"], float) for row in rows if row["curve"]]
+            steps = np.unique([step for curve in curves for step in curve[:, 0]])
+            # A run that stopped early stays as it ended.
+            held = (curve[np.searchsorted(curve[:, 0], steps, "right") - 1, 1] for curve in curves)
+            successes = sum((flags == 1 for flags in held), np.zeros(len(steps)))
+            colour = windows.colour(number)
+            axes.plot(steps, successes / len(rows), color=colour, label=case)
+            axes.fill_between(steps, *wilson(successes, len(rows)), color=colour, alpha=0.12, lw=0)
+        axes.set_title(agent)
+        steps_axis(axes)
+        chance_axis(axes)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
+    return figure
+
+
+def against_cases(cells: Sequence[Cell], results: Results, shown: bool) -> Figure:
+    agents, varied = by_agent(cells, results), list(cells[0].varied)
+    cases = list(next(iter(agents.values())))
+    figure = windows.figure((min(max(6.5, 0.9 * len(cases) + 2), 20), 4), shown, "Success")
+    figure.set_layout_engine("constrained")
+    axes = figure.subplots()
+    one_setting = len(varied) == 1 and len({cell.names.task for cell in cells}) == 1
+    for number, (agent, runs) in enumerate(agents.items()):
+        successes, n = np.array([solved(rows) for rows in runs.values()]), len(results[0])
+        beside = np.arange(len(cases)) + 0.08 * (number - (len(agents) - 1) / 2)
+        errors = np.abs(wilson(successes, n) - successes / n)
+        colour = windows.colour(number)
+        axes.errorbar(beside, successes / n, errors, fmt="o-", color=colour, capsize=3, label=agent)
+    labels = [case.partition("=")[2] if one_setting else case.replace(" ", "\n") for case in cases]
+    axes.set_xticks(range(len(cases)), labels)
+    where = f" on {cells[0].names.task}" * one_setting
+    title = f"Success at the end{where}: {len(results[0])} seeds, 95% Wilson intervals"
+    axes.set(xlabel=varied[0] if one_setting else "task", title=title, xlim=(-0.5, len(cases) - 0.5))
+    chance_axis(axes)
+    figure.legend(loc="outside right center")
+    return figure
+
+
+def write(cells: Sequence[Cell], results: Results, folder: Path, shown: bool) -> list[Path]:
+    def number_or_text(value: str) -> float | str:
+        """Only text needs the guard against spreadsheet formulas."""
+        return float(value) if value.startswith("-") and value[1:].replace(".", "", 1).isdigit() else value
+
+    rows = [row | {key: number_or_text(value) for key, value in row["varied"].items()} for runs in results for row in runs]
+    columns = dict.fromkeys(["agent", "task", *cells[0].varied, "seed", *FIGURES, "error"])
+    files = [storage.write(folder / "runs.csv", storage.as_csv(list(columns), rows))]
+    with windows.styled():
+        files.append(windows.save(against_steps(cells, results, shown), folder / "success_by_steps.png"))
+        files.append(windows.save(against_cases(cells, results, shown), folder / "success.png"))
+    return files
