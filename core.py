@@ -44,6 +44,17 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    def __eq__(self, other: object) -> bool:
+        """By the fields alone: pydantic would also compare the arrays that properties cache."""
+        return isinstance(other, type(self)) and self.identity == other.identity
+
+    def __hash__(self) -> int:
+        return hash(self.identity)
+
+    @cached_property
+    def identity(self) -> tuple[type, str]:
+        return type(self), repr(self.model_dump())
+
     def replace(self, **changes: Any) -> Self:
         return type(self)(**{**self.model_dump(), **changes})
 

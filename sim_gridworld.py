@@ -1,12 +1,27 @@
-"""Learn the gridworld."""
+"""Learn the grid worlds: python sim_gridworld.py qnet gem4x4 L"""
 
 from typing import Any
 
+from env_gridworld import Gem, Maze
 from memorylab import cli
 
 
-def preset(kind: str, task: Any) -> dict[str, Any]:
-    return {}
+def preset(kind: str, task: Maze | Gem) -> dict[str, Any]:
+    """Settings for a "table", "network" or "recurrent" agent, on top of its defaults."""
+    settings = {"gamma": 0.9, "epsilon_start": 1, "epsilon_end": 0.3, "epsilon_spread": 1}
+    if isinstance(task, Maze):
+        steps = task.tiles.size * (5000 if kind == "table" else 2000)
+        settings |= {"hold": 1 if kind == "table" else max(task.tiles.shape)}
+    else:
+        steps = task.size**4 * (8000 if kind == "table" else 1200)
+        settings |= {"copies": 500 if kind == "table" else 100, "hold": 1}
+    settings |= {"steps": steps, "anneal_steps": steps, "eval_interval": steps // 20}
+    if kind == "table":
+        return settings | {"learning_rate": 1 if isinstance(task, Gem) else 0.5, "learning_rate_decay": 0.5}
+    settings |= {"n_step": 4, "trace": 0.7, "learning_rate": 0.003, "learning_rate_decay": 0.03}
+    if isinstance(task, Gem):
+        return settings | {"layers": (128,), "batch_size": 512, "train_interval": 100}
+    return settings | {"batch_size": 256, "train_interval": 32}
 
 
 def main() -> None:

@@ -1,12 +1,20 @@
-"""Learn the gym."""
+"""Learn any Gymnasium task: python sim_gym.py qnet CartPole-v1 L"""
 
 from typing import Any
 
 from memorylab import cli
+from memorylab.gym_adapter import GymTask
 
 
-def preset(kind: str, task: Any) -> dict[str, Any]:
-    return {}
+def preset(kind: str, task: GymTask) -> dict[str, Any]:
+    """The same for every task. Outside tasks are slow to step, so long ones get fewer episodes."""
+    length = task.horizon if task.own_limit else task.episode_length
+    episodes = min(max(5000 // length, 10), 50)
+    settings = {"stop_when_solved": True, "eval_episodes": episodes, "test_episodes": 10 * episodes}
+    if kind == "table":
+        slower = {"steps": 600_000, "anneal_steps": 300_000, "eval_interval": 20_000}
+        return settings | slower | {"eval_episodes": 4 * episodes, "test_episodes": 40 * episodes}
+    return settings
 
 
 def main() -> None:

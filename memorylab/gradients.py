@@ -8,7 +8,7 @@ import numpy as np
 
 from core import Array
 from memorylab import targets
-from memorylab.layers import NORM_EPSILON, K, Cell, Net, Network, Shapes, Tensor
+from memorylab.layers import NORM_EPSILON, Cell, Net, Network, Shapes, Tensor
 from memorylab.replay import Batch
 from memorylab.settings import NetworkSettings
 from memorylab.tensor import tf
@@ -23,6 +23,7 @@ compiled: dict[Any, Callable[..., Any]] = {}
 class Numbers(NamedTuple):
     gamma: float
     trace: float
+    gap: float
     huber: float
     seed: float  # for dropout
 
@@ -123,18 +124,18 @@ def build(network: Network, settings: NetworkSettings, shapes: Shapes) -> Callab
         q = q_values(weights, batch) if settings.dropout else learning
         slow_q = q_values(slow_weights, batch) if settings.target_network else q
         best = targets.best_action(q if settings.double else slow_q, batch.legal)
-        follows = batch.moved
+        value, follows = targets.pick(slow_q, best), batch.moved
         if settings.cut_traces:  # what comes after exploring says nothing about greedy play
             follows &= best == tf.cast(batch.action, tf.int32)
         returns = targets.lambda_returns(
             batch.reward[:-1],
             numbers.gamma * (1 - tf.cast(batch.terminated[:-1], tf.float32)),
-            targets.pick(slow_q, best)[1:],
+            value[1:],
             numbers.trace * tf.cast(follows[1:], tf.float32),
             settings.n_step,
         )
-        if K("gap", 0):
-            returns -= K("gap", 0) * (targets.pick(slow_q, best) - targets.pick(slow_q, batch.action))[:-1]
+        # Advantage learning: an action is marked down by a share of how far it trails the best.
+        returns -= numbers.gap * (value - targets.pick(slow_q, batch.action))[:-1]
         with tape:
             loss = tf.reduce_sum(batch.weight[:-1] * targets.huber(returns - taken, numbers.huber))
         return tape.gradient(loss, weights), loss, taken, returns

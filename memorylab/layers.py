@@ -174,7 +174,7 @@ class Sketch(NumpyNet):
         weights = self.shapes.views(flat)
         for name, values in weights.items():
             if values.ndim == 2:
-                gain = {OUTPUT: 0.01, "recall": K("recall", 0.5), "gates": K("gates", 1)}.get(name, K("gain", 1))
+                gain = {OUTPUT: 0.01, "recall": K("recall", 0.5), "gates": K("gates", 1)}.get(name, K("gain", 0.25))
                 values[:] = rng.standard_normal(values.shape, np.float32) * gain / len(values) ** 0.5
             elif name != f"{OUTPUT}.bias":
                 values[:] = rng.standard_normal(values.shape, np.float32) * K("bias", 0.3)

@@ -16,7 +16,13 @@ from memorylab.settings import MAX_BYTES, NetworkSettings, RecurrentSettings
 
 MAX_WEIGHTS = 20_000_000
 FEWEST_SEQUENCES = 4
+LONGEST_PLANNED = 2000  # longer episodes get the same default settings
 SHORTEST_SEQUENCE = 64  # unless no episode is that long
+
+
+def replay_for(moves: int, inputs: int) -> int:
+    """Room for so many moves, or as many as fit in a quarter of the replay's limit."""
+    return min(moves, MAX_BYTES // 4 // (4 * inputs + 20))
 
 
 class NetworkAgent(Agent):
@@ -32,9 +38,10 @@ class NetworkAgent(Agent):
     @classmethod
     def defaults(cls, episode_length: int, inputs: int) -> dict[str, Any]:
         return {
-            "gamma": 0.99,
-            "replay_size": min(100_000, MAX_BYTES // 4 // (4 * inputs)),
-            "learning_rate_decay": 0.1,
+            "epsilon_start": 0.5,
+            "epsilon_spread": 0.02,
+            "hold": max(1, episode_length // 4),
+            "replay_size": replay_for(100_000, inputs),
         }
 
     def __init__(self, settings: NetworkSettings, inputs: Inputs, rng: Rng) -> None:
@@ -48,7 +55,7 @@ class NetworkAgent(Agent):
         self.seen = Moments(inputs.width)
         self.largest_reward = self.usual_target = self.owed = 0.0
         self.steps = self.updates = 0
-        flat = sketch.first_weights(rng, int(K("span", 1) * min(inputs.horizon, self.stride)))
+        flat = sketch.first_weights(rng, int(K("span", 2) * min(inputs.horizon, self.stride)))
         unscaled = {"shift": np.zeros(inputs.width), "gain": np.ones(inputs.width), "scale": 1.0}
         self.set_weights({"layers": self.shapes.views(flat)} | unscaled)
 
@@ -80,7 +87,7 @@ class NetworkAgent(Agent):
         return self.run(self.layers["average"], inputs, memory)
 
     def training_q_values(self, inputs: Array, memory: Array) -> tuple[Array, Array]:
-        return self.run(self.layers["average" if K("actavg", 0) else "online"], inputs, memory)
+        return self.run(self.layers["online"], inputs, memory)
 
     # Learning
 
@@ -115,7 +122,7 @@ class NetworkAgent(Agent):
         batch = batch._replace(inputs=self.scaled(batch.inputs), reward=batch.reward / self.scale)
         threshold = (settings.huber or math.inf) / self.scale
         seed = float(self.rng.integers(2**24))
-        numbers = gradients.Numbers(settings.gamma, settings.trace, threshold, seed)
+        numbers = gradients.Numbers(settings.gamma, settings.trace, settings.gap, threshold, seed)
         arrays = online, target, np.array(numbers, np.float32), *batch
         gradient, loss, q, returns = gradients.compute(self.network, settings, self.shapes, *arrays)
 
@@ -151,7 +158,7 @@ class NetworkAgent(Agent):
         """Keep the network's inputs and outputs near 1, whatever units the task counts in."""
         self.seen.add(self.inputs.one_hot(moves.inputs.reshape(-1, self.inputs.size)))
         self.shift, self.gain = self.seen.mean.astype(np.float32), self.seen.gain().astype(np.float32)
-        wanted = max(self.usual_target * K("vs", 1), self.largest_reward)
+        wanted = max(self.usual_target, self.largest_reward)
         if wanted and not 0.5 < wanted / self.scale < 2:
             scale = 2.0 ** round(math.log2(wanted))
             for layers in self.layers.values():
@@ -159,6 +166,8 @@ class NetworkAgent(Agent):
                 # comes with a first small reward, its random start shrinks along.
                 for name in (OUTPUT, f"{OUTPUT}.bias"):
                     layers[name] *= min(self.scale / scale, 2)
+            if scale > 2 * self.scale:  # the gradients that the optimizer is used to are now huge
+                self.optimizer.state = {"count": 0}
             self.scale = scale
 
     # Saving
@@ -206,6 +215,25 @@ class RecurrentAgent(NetworkAgent):
 
     kind = "recurrent"
     Settings = RecurrentSettings
+
+    @classmethod
+    def defaults(cls, episode_length: int, inputs: int) -> dict[str, Any]:
+        """What a memory learns from is whole episodes, so most budgets count in those."""
+        length = min(episode_length, LONGEST_PLANNED)
+        batch_size = max(1024, FEWEST_SEQUENCES * length)
+        return {
+            "steps": max(1_000_000, 6000 * length),
+            "anneal_steps": max(300_000, 3000 * length),
+            "eval_interval": 10_000 * math.ceil(length / 150),
+            "replay_size": replay_for(max(100_000, 1000 * length), inputs),
+            "round_length": 10 * math.ceil(length / 200),
+            "batch_size": batch_size,
+            "train_interval": max(128, batch_size // 4 * (length > 200)),
+            "epsilon_start": 0.5,
+            "epsilon_end": 0.2,
+            "epsilon_spread": min(0.02, length**-2),  # some copies get through with no slip
+            "hold": 4 * length,
+        }
 
     def batch_shape(self, longest: int) -> tuple[int, int]:
         """Sequences hold the longest episode so far. They grow by doubling, as each shape compiles."""

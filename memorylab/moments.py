@@ -4,7 +4,8 @@ import numpy as np
 
 from core import Array, Saved
 
-MOST_DEVIATIONS = 10  # the size that scaling gives to an input that hardly ever comes
+import os
+MOST_DEVIATIONS = float(os.environ.get("K_dev", 100))  # the size that scaling gives to an input that hardly ever comes
 RARE_DEVIATIONS = 5
 
 

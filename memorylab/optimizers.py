@@ -71,7 +71,7 @@ class Soap(Sgd):
                     axes = state.get(f"{name}.in"), state.get(f"{name}.out")
                     state[f"{name}.mean"] = turn(mean, *axes)
             g = turn(g, *axes)
-            step = self.average(f"{name}.mean", g + TINY**2, K("b1", 0.9)) / np.sqrt(self.average(f"{name}.square", g**2 + TINY**2, K("b2", 0.99)))
+            step = self.average(f"{name}.mean", g + TINY**2, K("b1", 0.8)) / np.sqrt(self.average(f"{name}.square", g**2 + TINY**2, K("b2", 0.99)))
             steps.append(turn(step, *axes, back=True).ravel())
         return np.concatenate(steps)
 

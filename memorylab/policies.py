@@ -83,26 +83,29 @@ class Explorer:
             self.tries = self.tries + np.bincount(action, minlength=len(self.tries))
             return action
         epsilon: Array | float = settings.epsilon_at(self.steps)
+        fresh_look = age == 0
         if settings.spreads:
             # One slip can spoil a long episode, so some copies hardly explore, except where
             # something unusual is in sight: that is where a choice is likely to matter.
-            epsilon = epsilon * np.where(self.seen.rare(inputs), 1, self.ladder)
+            rare = self.seen.rare(inputs)
+            epsilon, fresh_look = epsilon * np.where(rare, 1, self.ladder), fresh_look | rare
         if settings.policy == "epsilon_greedy":
-            return self.epsilon_greedy(q, legal, age, epsilon)
+            return self.epsilon_greedy(q, legal, fresh_look, epsilon)
         odds = chances(settings.policy, q, legal, epsilon, temperature, settings.boltzmann_clip)
         return draw(odds, self.rng)
 
-    def epsilon_greedy(self, q: Array, legal: Array, age: Array, epsilon: Array | float) -> Array:
-        """With `hold`, a random action lasts n steps or more with probability 1/n (ez-greedy).
+    def epsilon_greedy(self, q: Array, legal: Array, let_go: Array, epsilon: Array | float) -> Array:
+        """With `hold`, a random action lasts a while (ez-greedy: Dabney et al. 2021).
 
-        Single random steps get d cells down a corridor about once in 2^d tries; held ones once in d.
+        Single random steps get d cells down a corridor about once in 2^d tries. Held ones last
+        1 to 10 steps as often as 10 to 100, so they get there however far it is.
         """
         noise = self.rng.random(q.shape)  # picks among the legal actions, or among ties
         coin, luck = self.rng.random((2, len(q)))
-        holding = (self.held_for > 0) & (age > 0) & legal[np.arange(len(q)), self.held]
+        holding = (self.held_for > 0) & ~let_go & legal[np.arange(len(q)), self.held]
         begins = ~holding & (coin < epsilon)
         fresh = best(noise, np.where(begins[:, None], legal, greedy(q, legal)))
-        length = np.minimum(1 / (1 - luck), self.settings.hold).astype(int)
+        length = ((self.settings.hold + 1) ** luck).astype(int)
         self.held_for = np.where(holding, self.held_for - 1, begins * (length - 1))
         self.held = np.where(holding, self.held, fresh)
         return self.held

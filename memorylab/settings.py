@@ -51,11 +51,11 @@ class AgentSettings(Settings):
     """What all agents share."""
 
     # Learning
-    steps: Steps = setting(100_000, "the budget of one L or M, summed over the copies")
-    gamma: Share = setting(0.9, "discount for each step")
-    learning_rate: Positive = setting(0.003, "step size at the start", le=1000)
-    learning_rate_decay: Positive = setting(1, "share of it left after anneal_steps", le=1)
-    anneal_steps: Steps = setting(100_000, "steps over which every schedule runs")
+    steps: Steps = setting(500_000, "the budget of one L or M, summed over the copies")
+    gamma: Share = setting(0.99, "discount for each step")
+    learning_rate: Positive = setting(0.002, "step size at the start", le=1000)
+    learning_rate_decay: Positive = setting(0.1, "share of it left after anneal_steps", le=1)
+    anneal_steps: Steps = setting(200_000, "steps over which every schedule runs")
     copies: int = setting(20, "copies of the task that are played at once", ge=1, le=4096)
     round_length: int = setting(5, "steps of each copy between spells of learning", ge=1, le=4096)
 
@@ -84,7 +84,7 @@ class AgentSettings(Settings):
     max_episode_steps: int | None = setting(None, "truncate episodes here", ge=1, le=MAX_EPISODE)
 
     # Evaluating and reporting
-    eval_interval: Steps = setting(2000, "steps between evaluations")
+    eval_interval: Steps = setting(5000, "steps between evaluations")
     eval_episodes: int = setting(200, "episodes in one, unless starts are listed", ge=1, le=10_000)
     test_episodes: int = setting(1000, "episodes behind the verdict", ge=1, le=100_000)
     stop_when_solved: bool = setting(False, "stop early once solved")
@@ -145,6 +145,9 @@ class TableSettings(AgentSettings):
     """For q and sarsa."""
 
     learning_rate: Positive = setting(0.5, "step size at the start", le=1)
+    learning_rate_decay: Positive = setting(0.02, "share of it left after anneal_steps", le=1)
+    copies: int = setting(50, "copies of the task that are played at once", ge=1, le=4096)
+    round_length: int = setting(1, "steps of each copy between spells of learning", ge=1, le=4096)
 
 
 class NetworkSettings(AgentSettings):
@@ -156,28 +159,29 @@ class NetworkSettings(AgentSettings):
     activation: Literal["relu", "tanh", "sigmoid", "elu"] = setting("relu", "of dense layers")
     layer_norm: bool = setting(True, "normalise each dense layer")
     dropout: float = setting(0, "share of units dropped, while learning only", ge=0, lt=1)
-    dueling: Literal["avg", "max", "naive"] | None = setting(None, "Q = V + A - mean, max or 0")
+    dueling: Literal["avg", "max", "naive"] | None = setting("avg", "Q = V + A - mean, max or 0")
     rescale: bool = setting(True, "bring inputs and values to a common scale")
 
     # The update
-    optimizer: Literal["adam", "sgd", "rmsprop", "soap"] = setting("adam", "how weights move")
+    optimizer: Literal["adam", "sgd", "rmsprop", "soap"] = setting("soap", "how weights move")
     weight_decay: float = setting(0, "pull of weights to 0, times the learning rate", ge=0, le=1)
     clip_norm: Positive | None = setting(1, "longest gradient")
     huber: Positive | None = setting(None, "errors beyond this count linearly; none squares all")
     double: bool = setting(True, "the online network picks the next action, the target values it")
     target_network: bool = setting(True, "take targets from a slow copy of the network")
-    target_update: Positive = setting(0.05, "under 1: blend per update; else steps between copies")
-    n_step: int | None = setting(4, "most rewards in one target", ge=1, le=4096)
-    trace: Share = setting(0.7, "lambda: how much each further reward counts; 1 is plain n-step")
+    target_update: Positive = setting(0.3, "under 1: blend per update; else steps between copies")
+    n_step: int | None = setting(16, "most rewards in one target", ge=1, le=4096)
+    trace: Share = setting(0.95, "lambda: how much each further reward counts; 1 is plain n-step")
     cut_traces: bool = setting(True, "end a target at an exploring action, which keeps Q true")
-    average: Steps = setting(1, "evaluate weights averaged over this many updates")
+    gap: float = setting(0, "widen the best action's lead; other Q-values come out low", ge=0, lt=1)
+    average: Steps = setting(20, "evaluate weights averaged over this many updates")
     xla: bool | None = setting(None, "compile the update with XLA; none does so on Linux")
 
     # Replay
     replay: bool = setting(True, "learn from past moves too, not just the latest round")
-    replay_size: Steps = setting(50_000, "moves kept")
+    replay_size: Steps = setting(100_000, "moves kept")
     batch_size: int = setting(256, "moves in one update", ge=1, le=2**20)
-    train_interval: Steps = setting(20, "steps for each update")
+    train_interval: Steps = setting(32, "steps for each update")
     warmup: int = setting(0, "steps before the first update", ge=0, le=MAX_STEPS)
     memory_interval: Steps = setting(1, "only every k-th move is learned from")
     prioritized: bool = setting(False, "replay surprising moves more often")

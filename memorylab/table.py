@@ -1,7 +1,6 @@
 """A Q table that grows as new inputs are met: the storage that agt_q and agt_sarsa share."""
 
 from itertools import repeat
-from typing import Any
 
 import numpy as np
 
@@ -29,10 +28,6 @@ class TableAgent(Agent):
         self.q = np.zeros((64, inputs.actions))
         self.known = np.zeros((64, inputs.size), inputs.dtype)  # the input of each row
         self.most_rows = MAX_BYTES // (INDEX_BYTES + 2 * (self.q[0].nbytes + self.known[0].nbytes))
-
-    @classmethod
-    def defaults(cls, episode_length: int, inputs: int) -> dict[str, Any]:
-        return {"gamma": 0.99, "learning_rate_decay": 0.02, "copies": 50, "round_length": 2}
 
     def rows(self, inputs: Array) -> Array:
         return np.fromiter(map(self.index.get, keys_of(inputs), repeat(0)), int, len(inputs))

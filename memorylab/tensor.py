@@ -10,11 +10,6 @@ from memorylab import process
 
 __all__ = ["tf"]
 
-# Halves the time that XLA takes to compile an update, and runs no slower.
-XLA_FLAGS = (
-    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters,xla_cpu_disable_loop_unrolling"
-)
-
 
 @contextlib.contextmanager
 def starting() -> Iterator[None]:
@@ -40,7 +35,6 @@ def starting() -> Iterator[None]:
 
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ.setdefault("XLA_FLAGS", XLA_FLAGS)
 with starting():
     import tensorflow as tf
 
