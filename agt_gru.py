@@ -5,7 +5,7 @@ Learning sends errors back through whole episodes, so a late reward can teach an
 what was worth storing.
 """
 
-from memorylab.layers import K, Net, Tensor
+from memorylab.layers import Net, Tensor
 from memorylab.learner import RecurrentAgent
 
 
@@ -24,6 +24,6 @@ class Agent(RecurrentAgent):
     def network(net: Net, x: Tensor) -> Tensor:
         features = net.encode(x)  # [N, F]
         # The gates get the input too, so that a brief, strong cue can throw them open.
-        h = net.recur(cell, net.join(features, x) if K("direct", 1) else features, gates=("keep", "reset", "new"))  # [N, M]
+        h = net.recur(cell, net.join(features, x), gates=("keep", "reset", "new"))  # [N, M]
         # Normalising lets the head read even a faint memory.
         return net.head(net.join(features, net.norm(h)))  # [N, A]

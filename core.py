@@ -121,7 +121,7 @@ class Env(Settings, ABC):
         return None
 
     def step(self, state: State, action: Array, time: Array) -> tuple[State, Array, Array, Array]:
-        """`transition` under the clock, after `time` steps: state, reward, terminated, truncated."""
+        """`transition` under the clock, after `time` steps. Adds truncated to its results."""
         state, reward, ended = self.transition(state, action)
         last = time + 1 >= self.horizon
         if last.any() and (final := self.deadline_reward(state)) is not None:

@@ -44,7 +44,9 @@ class Corridor(Env):
                 f"{self.length - 1}: change goals or length"
             )
         if min(self.goals) < self.start_at:
-            raise ValueError(f"goal {min(self.goals)} cannot be reached from start_at={self.start_at}")
+            raise ValueError(
+                f"goal {min(self.goals)} cannot be reached from start_at={self.start_at}"
+            )
         return self
 
     @property
@@ -62,7 +64,9 @@ class Corridor(Env):
         robot = state["robot"]
         ended = (action == EXIT) | (robot == self.length - 1)
         found = (action == EXIT) & (robot == state["goal"])
-        reward = np.where(found, self.goal_reward, np.where(ended, self.fail_reward, self.move_reward))
+        reward = np.where(
+            found, self.goal_reward, np.where(ended, self.fail_reward, self.move_reward)
+        )
         return {**state, "robot": np.where(ended, robot, robot + 1)}, reward, ended
 
     def observe(self, state: State) -> Array:
@@ -78,7 +82,7 @@ class Corridor(Env):
 
     def walks(self) -> list[tuple[int, list[int]]]:
         """Once for each goal, to the farthest cell where a goal may be."""
-        steps = max(self.goals) - self.start_at + 1
+        steps = max(self.goals) - self.start_at
         return [(start, [RIGHT] * steps) for start in range(len(self.goals))]
 
     def picture(self, state: State) -> Picture:

@@ -102,7 +102,13 @@ class TMaze(Recall):
         along = (x == self.delay) * ((action == UP) * (y < 1) * 1 - (action == DOWN) * (y > -1))
         # Step t ends with x < t exactly if some step so far did not go right.
         late = state["late"] | (across != 1)
-        moved = {**state, "x": x + across, "y": y + along, "begun": np.ones_like(late), "late": late}
+        moved = {
+            **state,
+            "x": x + across,
+            "y": y + along,
+            "begun": np.ones_like(late),
+            "late": late,
+        }
         return moved, np.where(late, -1 / self.delay, 0.0), np.zeros_like(late)
 
     def deadline_reward(self, state: State) -> Array:

@@ -96,7 +96,9 @@ class SwampTour(Env):
     def hides_layout(self) -> bool:  # type: ignore[override]
         y, x = self.home
         farthest = max(y, x, self.shape[0] - 1 - y, self.shape[1] - 1 - x)
-        return farthest > self.sight or self.hide_after == 0 or (self.walls > 0 and not self.see_walls)
+        return (
+            farthest > self.sight or self.hide_after == 0 or (self.walls > 0 and not self.see_walls)
+        )
 
     @cached_property
     def observation_space(self) -> spaces.Space[Any]:
@@ -152,7 +154,9 @@ class SwampTour(Env):
         found = tried = 0
         while found < n:
             if tried > 500 * (found + 4):
-                raise ValueError(f"with walls={self.walls} hardly any layout can be solved: lower it")
+                raise ValueError(
+                    f"with walls={self.walls} hardly any layout can be solved: lower it"
+                )
             shuffled = rng.permuted(np.tile(pieces, (max(n - found, 16), 1)), axis=1)
             grids = np.insert(shuffled, y * self.size + x, FLOOR, axis=1).reshape(-1, *self.shape)
             cut_off = (grids == GOAL) & ~mazes.reachable(grids != WALL, y, x)
@@ -189,7 +193,9 @@ class SwampTour(Env):
     def observe(self, state: State) -> Array:
         cells = state["cells"]
         centres = np.arange(len(cells)) * cells.shape[1] + state["place"]
-        seen = cells.take(centres[:, None, None] + self.offsets[state["heading"]])  # [N, side, side]
+        seen = cells.take(
+            centres[:, None, None] + self.offsets[state["heading"]]
+        )  # [N, side, side]
         goals = seen >= GOAL
         if self.hide_after is not None:
             goals[state["shows_for"] == 0] = False
@@ -206,7 +212,9 @@ class SwampTour(Env):
 
     def view(self, observation: Array) -> Picture:
         side = len(observation)
-        grid = GOAL * observation[:, :side] + (WALL * observation[:, side:] if self.see_walls else 0)
+        grid = GOAL * observation[:, :side] + (
+            WALL * observation[:, side:] if self.see_walls else 0
+        )
         return Picture(mazes.rows_of(grid, ".#G"), (self.sight, self.sight), heading=0)
 
 

@@ -21,20 +21,24 @@ def preset(kind: str, task: Corridor) -> dict[str, Any]:
     }
     if kind == "table":
         return settings | {"copies": 10, "learning_rate_decay": 0.2}
-    return settings | {
-        "copies": 10,
-        "hold": task.horizon,
-        "round_length": 5,
-        "layers": (32,),
-        "head_layers": (32,),
-        "learning_rate": 0.003,
-        "learning_rate_decay": 0.03,
-        "batch_size": 12 * task.horizon,
-        "train_interval": max(8, task.horizon),
-        "target_update": 0.1,
-        "prioritized": True,  # few episodes reach the farthest goal
-        "trace": 0.8,
-    } | ({"n_step": 4} if kind == "network" else {})
+    return (
+        settings
+        | {
+            "copies": 10,
+            "hold": task.horizon,
+            "round_length": 5,
+            "layers": (32,),
+            "head_layers": (32,),
+            "learning_rate": 0.003,
+            "learning_rate_decay": 0.03,
+            "batch_size": 12 * task.horizon,
+            "train_interval": max(8, task.horizon),
+            "target_update": 0.1,
+            "prioritized": True,  # few episodes reach the farthest goal
+            "trace": 0.8,
+        }
+        | ({"n_step": 4} if kind == "network" else {})
+    )
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ def preset(kind: str, task: Maze | Gem) -> dict[str, Any]:
         settings |= {"copies": 500 if kind == "table" else 100, "hold": 1}
     settings |= {"steps": steps, "anneal_steps": steps, "eval_interval": steps // 20}
     if kind == "table":
-        return settings | {"learning_rate": 1 if isinstance(task, Gem) else 0.5, "learning_rate_decay": 0.5}
+        return settings | {"learning_rate_decay": 0.1}
     settings |= {"n_step": 4, "trace": 0.7, "learning_rate": 0.003, "learning_rate_decay": 0.03}
     if isinstance(task, Gem):
         return settings | {"layers": (128,), "batch_size": 512, "train_interval": 100}

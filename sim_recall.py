@@ -12,15 +12,19 @@ from memorylab import cli
 def preset(kind: str, task: Chain | TMaze) -> dict[str, Any]:
     """Settings for a "table", "network" or "recurrent" agent, on top of its defaults."""
     episode = task.horizon
-    settings = {"stop_when_solved": True, "eval_interval": max(1000, 50 * task.delay)}
+    settings: dict[str, Any] = {
+        "stop_when_solved": True,
+        "eval_interval": max(1000, 50 * task.delay),
+    }
     if kind != "recurrent":  # these cannot solve it, so they get just enough to show that
         return settings | {"steps": max(20_000, 500 * task.delay), "anneal_steps": 400 * episode}
     settings |= {"layers": (32,), "head_layers": (32,), "target_network": False}
     if isinstance(task, Chain):
         return settings | {"epsilon_spread": 1, "hold": 1}  # no slip can spoil an episode
     # Only its own last action tells the robot that it has fallen behind. Most moves come after
-    # that, when all actions are alike, so cutting targets at each would leave them too short.
-    return settings | {"last_action": True, "cut_traces": False, "gamma": 0.98 if episode < 500 else 0.99, "epsilon_end": 0.3}
+    # that, when all actions are alike, so in a long maze cut targets would be too short.
+    settings |= {"last_action": True, "cut_traces": episode < 100, "epsilon_end": 0.3}
+    return settings | {"gamma": 0.98 if episode < 500 else 0.99}
 
 
 def main() -> None:

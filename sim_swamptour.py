@@ -5,6 +5,45 @@ from typing import Any
 from env_swamptour import SwampTour
 from memorylab import cli
 
+# With endless layouts, fresh moves are cheap and there is no Q table to get right. So we play
+# many copies, replay little, and take faster targets that are not quite the true values.
+ENDLESS = {
+    "gamma": 0.92,
+    "copies": 250,
+    "round_length": 4,
+    "epsilon_start": 0.1,
+    "epsilon_end": 0.003,
+    "epsilon_spread": 1,
+    "hold": 1,
+    "layers": (128,),
+    "head_layers": (128, 64),
+    "dueling": None,
+    "learning_rate": 0.003,
+    "learning_rate_decay": 0.05,
+    "weight_decay": 0.1,
+    "batch_size": 1000,
+    "train_interval": 500,
+    "target_network": False,
+    "trace": 0.6,
+    "cut_traces": False,
+    "gap": 0.5,
+    "average": 100,
+}
+# With no memory and a narrow view, the next observation says little about what is left to earn.
+# So targets follow the real rewards of recent play to the episode's end.
+HALF_BLIND = {
+    "gamma": 0.96,
+    "n_step": 30,
+    "trace": 1,
+    "cut_traces": True,
+    "gap": 0.8,
+    "replay_size": 10_000,
+    "train_interval": 1000,
+    "learning_rate": 0.006,
+    "learning_rate_decay": 0.02,
+    "weight_decay": 0.03,
+}
+
 
 def budget(steps: int) -> dict[str, Any]:
     return {"steps": steps, "anneal_steps": steps, "eval_interval": steps // 20}
@@ -16,48 +55,24 @@ def preset(kind: str, task: SwampTour) -> dict[str, Any]:
         return few_layouts(kind, task)
     if kind == "table":
         return budget(3_000_000) | {"gamma": 0.9, "copies": 1000, "learning_rate_decay": 0.2}
-
-    # With endless layouts, fresh moves are cheap and there is no Q table to get right. So we
-    # play many copies, replay little, and take faster targets that are not quite true values.
-    moves = {"network": 1_500_000, "recurrent": 2_400_000}[kind]
-    return budget(moves * (2 if task.hides_layout and kind == "recurrent" else 1)) | {
-        "gamma": 0.92,
-        "copies": 250,
-        "round_length": 4,
-        "epsilon_start": 0.2,
-        "epsilon_end": 0.01,
-        "epsilon_spread": 1,
-        "hold": 1,
-        "layers": (128,),
-        "head_layers": (128, 64),
-        "dueling": None,
-        "learning_rate": 0.003,
-        "weight_decay": 0.1,
-        "batch_size": 1000,
-        "train_interval": 500,
-        "target_network": False,
-        "trace": 0.6,
-        "cut_traces": False,
-        "gap": 0.5,
-        "average": 100,
-        "last_action": kind == "recurrent",
-    } | ({"n_step": 8} if kind == "network" else {})
+    if kind == "recurrent" and task.hides_layout:
+        return ENDLESS | budget(7_000_000) | {"last_action": True, "gamma": 0.95}
+    if kind == "recurrent":
+        return ENDLESS | budget(2_400_000) | {"last_action": True}
+    if task.hides_layout:
+        return ENDLESS | budget(3_500_000) | HALF_BLIND
+    return ENDLESS | budget(1_000_000) | {"n_step": 8}
 
 
 def few_layouts(kind: str, task: SwampTour) -> dict[str, Any]:
     """For typed mazes. Larger ones get more steps."""
     size = max(1, round(task.shape[0] * task.shape[1] / 25))
-    settings = {"gamma": max(0.9, round(1 - 1 / task.limit, 4)), "epsilon_start": 1, "epsilon_end": 0.3}
+    settings = {"gamma": max(0.9, round(1 - 1 / task.limit, 4)), "epsilon_end": 0.3}
     if kind == "table":
-        return settings | budget(200_000 * size) | {"learning_rate_decay": 0.2}
-    return settings | budget(40_000 * size) | {
-        "epsilon_spread": 0.1,
-        "hold": 3,
-        "batch_size": 256,
-        "train_interval": 32,
-        "learning_rate": 0.003,
-        "trace": 0.8,
-    }
+        return settings | budget(400_000 * size) | {"learning_rate_decay": 0.2}
+    settings |= {"epsilon_start": 1, "epsilon_spread": 0.1, "hold": 3, "trace": 0.8}
+    settings |= {"batch_size": 256, "train_interval": 32, "learning_rate": 0.003}
+    return settings | budget(40_000 * size)
 
 
 def main() -> None:

@@ -4,7 +4,13 @@ import importlib
 from typing import Any
 
 # Imported on first use, since every world imports this package and most need little of it.
-HOMES = {"train": "api", "load": "api", "Callback": "callbacks", "Mistake": "errors", "Failure": "errors"}
+HOMES = {
+    "train": "api",
+    "load": "api",
+    "Callback": "callbacks",
+    "Mistake": "errors",
+    "Failure": "errors",
+}
 __all__ = list(HOMES)
 
 

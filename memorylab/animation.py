@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import setp
 from PIL import Image
 
 from core import Array, Step
@@ -56,10 +55,10 @@ def frames(run: Run, episodes: int, seed: int) -> Iterator[Image.Image]:
         scene.show(now)
         # Axes and their labels take most of the time, so they are drawn only when they change.
         if limits != (limits := scene.limits()):
-            setp(scene.moving(), visible=False)
+            scene.set_visible(False)
             figure.canvas.draw()
             backdrop = figure.canvas.copy_from_bbox(figure.bbox)
-            setp(scene.moving(), visible=True)
+            scene.set_visible(True)
         figure.canvas.restore_region(backdrop)
         for artist in scene.moving():
             figure.draw_artist(artist)
@@ -76,7 +75,13 @@ def write_gif(run: Run, episodes: int | None, seed: int, path: Path) -> Path:
         if next(endless, None):
             print(f"The GIF stops at its limit of {MOST_FRAMES:,} frames.", file=sys.stderr)
     pauses = [frame.info["duration"] for frame in (first, *rest)]
-    options = {"save_all": True, "append_images": rest, "duration": pauses, "loop": 0, "optimize": False}
+    options: dict[str, Any] = {
+        "save_all": True,
+        "append_images": rest,
+        "duration": pauses,
+        "loop": 0,
+        "optimize": False,
+    }
     return storage.write(path, partial(first.save, format="GIF", **options))
 
 
@@ -126,7 +131,9 @@ class Watcher(Callback):
 
     def __init__(self) -> None:
         if not windows.available():
-            raise Mistake("watch=true needs a display: leave it out, and write a GIF with A afterwards")
+            raise Mistake(
+                "watch=true needs a display: leave it out, and write a GIF with A afterwards"
+            )
         self.episode, self.memories = 1, list[Array]()
 
     def on_start(self, run: Run, rollout: Rollout, goal: int) -> None:

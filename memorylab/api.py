@@ -64,12 +64,16 @@ def load(run: str | PathLike[str], best: bool = False) -> Policy:
     """The agent in a run's folder. For an agent of your own, import its module first."""
     folder = Path(run)
     if not (folder / storage.CHECKPOINT).is_file():
-        raise Mistake(f"there is no saved run in {folder}: give the folder that holds {storage.CHECKPOINT}")
+        raise Mistake(
+            f"there is no saved run in {folder}: give the folder that holds {storage.CHECKPOINT}"
+        )
     saved = storage.read(folder)
     with storage.intact(folder):
         name = saved["agent"]
         if name not in catalog.AGENTS and f"agt_{name}" not in sys.modules:
-            raise Mistake(f"{folder} needs the agent {name!r}: if you trust its module, import it first")
+            raise Mistake(
+                f"{folder} needs the agent {name!r}: if you trust its module, import it first"
+            )
         kind = catalog.agent_class(name)
         settings, spaces = kind.Settings(**saved["settings"]), Spaces(**saved["spaces"])
         agent = experiment.make_agent(kind, settings, spaces, saved["horizon"], 0)
@@ -98,11 +102,16 @@ def train(
         names, source = experiment.name(catalog.world_of(task), task, agent), None
     else:
         world = experiment.OWN_WORLD if isinstance(task, Env) else catalog.GYM
-        names, source = Names(world, title(task), choose("agent", agent, catalog.agent_names())), task
+        names, source = (
+            Names(world, title(task), choose("agent", agent, catalog.agent_names())),
+            task,
+        )
     run = experiment.learn(names, Path(dir), seed, given, more, source, callbacks, start_policy)
     grade = run.test()
     run.problem.close()
-    result = Result(report.figures(run, grade, names.folder(Path(dir)), time.perf_counter() - began))
+    result = Result(
+        report.figures(run, grade, names.folder(Path(dir)), time.perf_counter() - began)
+    )
     result.policy, result.history = Policy(run.agent), run.history
     result.verdict = report.verdict(run, grade)
     return result
@@ -115,7 +124,9 @@ def title(task: Any) -> str:
     if isinstance(task, gymnasium.Env):
         return task.spec.id if task.spec else type(task.unwrapped).__name__
     if not callable(task):
-        raise Mistake(f"{task!r} is not a task: give a name, an environment or a function that makes one")
+        raise Mistake(
+            f"{task!r} is not a task: give a name, an environment or a function that makes one"
+        )
     sample = task()
     sample.close()
     return title(sample)

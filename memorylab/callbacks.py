@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from core import Step
 from memorylab.errors import Mistake
 from memorylab.rollout import Rollout
 from memorylab.run import HISTORY, Run
-from core import Step
 
 
 class Callback:

@@ -42,8 +42,13 @@ def task_name(world: str, word: str) -> str:
         if module:
             importlib.import_module(module)
     except ImportError as error:
-        raise Mistake(f"cannot import {module!r} ({error}): is it in this folder, or installed?") from error
-    newest = {spec.id.lower().removesuffix(f"-v{spec.version}"): spec.id for spec in gymnasium.registry.values()}
+        raise Mistake(
+            f"cannot import {module!r} ({error}): is it in this folder, or installed?"
+        ) from error
+    newest = {
+        spec.id.lower().removesuffix(f"-v{spec.version}"): spec.id
+        for spec in gymnasium.registry.values()
+    }
     name = choose("task", newest.get(name.lower(), name), gymnasium.registry)
     return f"{module}:{name}" if module else name
 

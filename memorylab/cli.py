@@ -21,7 +21,11 @@ PROCESSES = {
     "G": ("graph", "draw learning curves; q,gru overlays agents", ""),
     "A": ("anime", "watch the saved agent play", "seed episodes best"),
     "E": ("eval", "grade the saved agent", "seed episodes best"),
-    "S": ("sweep", "many seeds of comma-separated agents and tasks", "steps seed seeds jobs vary cluster"),
+    "S": (
+        "sweep",
+        "many seeds of comma-separated agents and tasks",
+        "steps seed seeds jobs vary cluster",
+    ),
     "X": ("export", "write a web page and a TensorFlow.js model", "seed best library"),
 }
 COUNTS = {"episodes": 100_000, "seeds": 10_000, "jobs": 256}  # the most that each may be
@@ -48,7 +52,12 @@ def parser(world: str) -> Parser:
     add("--jobs", metavar="N", type=int, help="for S: processes; default one for each core")
     add("--vary", metavar="KEY=A,B,C", action="append", help="for S: values of a setting")
     add("--cluster", metavar="ADDRESS", help="for S: a Dask scheduler")
-    add("--library", metavar="FILE", type=Path, help="for X: a tf.min.js to copy in, for offline use")
+    add(
+        "--library",
+        metavar="FILE",
+        type=Path,
+        help="for X: a tf.min.js to copy in, for offline use",
+    )
     add("--no-show", action="store_true", help="open no window; A writes a GIF")
     add("--json", action="store_true", help="print one JSON object and nothing else")
     add("-h", "--help", action="store_true", help="this text, and every setting")
@@ -57,15 +66,24 @@ def parser(world: str) -> Parser:
 
 def describe(task: Env) -> str:
     values = task.model_dump(exclude_unset=True)
-    text = " ".join(f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in values.items())
+    text = " ".join(
+        f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in values.items()
+    )
     return f"{type(task).__name__} {text}".replace("null", "none").rstrip()
 
 
 def usage(world: str, with_settings: bool) -> str:
     tasks = {} if world == catalog.GYM else catalog.tasks(world)
-    lines = [parser(world).format_help(), f"AGT_TYPE: {', '.join(catalog.agent_names())}", "", "TASK_TYPE:"]
+    lines = [
+        parser(world).format_help(),
+        f"AGT_TYPE: {', '.join(catalog.agent_names())}",
+        "",
+        "TASK_TYPE:",
+    ]
     lines += [f"  {name:<13} {describe(task)}" for name, task in tasks.items()]
-    lines += [] if tasks else ["  a Gymnasium id, such as CartPole-v1, or module:EnvId for your own"]
+    lines += (
+        [] if tasks else ["  a Gymnasium id, such as CartPole-v1, or module:EnvId for your own"]
+    )
     lines += ["", "PROCESS_TYPE:"]
     lines += [f"  {letter}, {word:<10} {does}" for letter, (word, does, _) in PROCESSES.items()]
     if with_settings:
@@ -73,7 +91,11 @@ def usage(world: str, with_settings: bool) -> str:
 
         models: list[type[Settings]] = [*map(type, tasks.values()), RecurrentSettings]
         fields = {key: field for model in models for key, field in model.model_fields.items()}
-        lines += ["", "settings:", *(f"  {key:<24}{fields[key].description or ''}" for key in fields)]
+        lines += [
+            "",
+            "settings:",
+            *(f"  {key:<24}{fields[key].description or ''}" for key in fields),
+        ]
     example = f"q {next(iter(tasks))}" if tasks else "qnet CartPole-v1"
     return "\n".join([*lines, "", f"example: python sim_{world}.py {example} L"])
 
@@ -93,7 +115,9 @@ def dispatch(world: str, argv: Sequence[str]) -> None:
         print(usage(world, options.help))
         return
     if len(options.words) != 3:
-        raise Mistake(f"give an agent, a task and a process, as in {usage(world, False).split(': ')[-1]}")
+        raise Mistake(
+            f"give an agent, a task and a process, as in {usage(world, False).split(': ')[-1]}"
+        )
     options.world, (options.agents, options.tasks, word) = world, options.words
     letters = {name: letter for letter, about in PROCESSES.items() for name in (letter, about[0])}
     word, _, takes = PROCESSES[letters[choose("process", word, letters)]]
@@ -102,7 +126,9 @@ def dispatch(world: str, argv: Sequence[str]) -> None:
         if value is not None and option not in takes.split():
             raise Mistake(f"--{option} does not apply to {word}: leave it out")
         if value is not None and option in COUNTS and not 1 <= value <= COUNTS[option]:
-            raise Mistake(f"--{option} {value} is out of range: the limits are 1 and {COUNTS[option]:,}")
+            raise Mistake(
+                f"--{option} {value} is out of range: the limits are 1 and {COUNTS[option]:,}"
+            )
     if (options.seed or 0) < 0:
         raise Mistake(f"--seed {options.seed} is out of range: it must be 0 or more")
     options.given = read_settings(options)

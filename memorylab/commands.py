@@ -20,7 +20,7 @@ class Outcome(NamedTuple):
 
 
 def all_names(options: Namespace) -> list[Names]:
-    agents, tasks = (text.replace("，", ",").strip(", ").split(",") for text in (options.agents, options.tasks))  # noqa: RUF001
+    agents, tasks = (text.strip(", ").split(",") for text in (options.agents, options.tasks))
     named = (experiment.name(options.world, task, agent) for agent in agents for task in tasks)
     return list(dict.fromkeys(named))
 
@@ -96,7 +96,9 @@ def anime(options: Namespace) -> Outcome:
     if not options.no_show and windows.available():
         window = partial(animation.show, run, options.episodes, options.seed or 0)
         return wrote([], "Space pauses, q quits.", window)
-    return wrote([animation.write_gif(run, options.episodes, options.seed or 0, folder / "anime.gif")])
+    return wrote(
+        [animation.write_gif(run, options.episodes, options.seed or 0, folder / "anime.gif")]
+    )
 
 
 def export(options: Namespace) -> Outcome:
@@ -107,7 +109,9 @@ def export(options: Namespace) -> Outcome:
     files, note = export.write(run, folder / "web", options.seed or 0, options.library)
     result = wrote(files)
     if any(file.name == "index.html" for file in files):
-        serve = config.command("-m", "http.server", "8000", "--bind", "127.0.0.1", "--directory", str(folder / "web"))
+        serve = config.command(
+            "-m", "http.server", "8000", "--bind", "127.0.0.1", "--directory", str(folder / "web")
+        )
         note += f"To see it, run this and open http://localhost:8000\n  {serve}"
     return result._replace(text=f"{result.text}\n{note}")
 

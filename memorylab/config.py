@@ -103,4 +103,8 @@ def explain(error: ValidationError, values: Mapping[str, Any]) -> str:
     value = str(values.get(key))
     if "parsing" in first["type"] and re.fullmatch(r"-?\d+,\d+", value):
         message = "write numbers with no comma, and decimals with a point"
-    return f"{key}={value}: {message}" if len(value) < 40 and "\n" not in value else f"{key}: {message}"
+    return (
+        f"{key}={value}: {message}"
+        if len(value) < 40 and "\n" not in value
+        else f"{key}: {message}"
+    )

@@ -17,8 +17,8 @@ from memorylab.windows import BLUE, INK, ORANGE
 
 FLOOR = "#ECE9E1"
 TILES = {" ": "#FFFFFF", "#": "#4D4D4D", "X": "#F0B597", "~": "#A9D9F4"}  # the rest are floor
-STAR = Path.unit_regular_star(5, 0.45).vertices * (0.42, -0.42)
-DISC = Path.unit_regular_polygon(24).vertices * 0.28
+STAR = np.array(Path.unit_regular_star(5, 0.45).vertices) * (0.42, -0.42)
+DISC = np.array(Path.unit_regular_polygon(24).vertices) * 0.28
 ARROWHEAD = np.array([(0, -0.36), (0.3, 0.3), (0, 0.14), (-0.3, 0.3)])
 STYLE = {  # the same look, for the web page
     **{"floor": FLOOR, "tiles": TILES, "goal": ORANGE, "robot": BLUE},
@@ -97,7 +97,9 @@ def to_pixels(picture: Picture) -> Array:
     """An RGB image. Pillow draws it, since a caller may want one at every step."""
     tiles = colours(picture)
     side = max(IMAGE_SIDE // max(tiles.shape[:2]), 4)
-    pixels = np.pad(tiles.repeat(side, 0).repeat(side, 1), ((0, side // 2), (0, 0), (0, 0)), constant_values=255)
+    pixels = np.pad(
+        tiles.repeat(side, 0).repeat(side, 1), ((0, side // 2), (0, 0), (0, 0)), constant_values=255
+    )
     pixels[::side] = pixels[:, ::side] = 255
     image = Image.fromarray(pixels)
     pen = ImageDraw.Draw(image)

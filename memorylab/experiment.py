@@ -41,7 +41,7 @@ def sort_settings(names: Names, task: Task, given: Mapping[str, Any]) -> tuple[S
     of_agent = catalog.agent_class(names.agent).Settings.model_fields
     for key in given:
         if key in RecurrentSettings.model_fields and key not in {*of_agent, *of_task}:
-            raise Mistake(f"the setting {key} does not apply to the agent {names.agent}: leave it out")
+            raise Mistake(f"the setting {key} does not apply to {names.agent}: leave it out")
         choose("setting", key, [*of_task, *of_agent])
     return (
         {key: value for key, value in given.items() if key in of_task},
@@ -74,7 +74,9 @@ def new_run(names: Names, seed: int, given: Mapping[str, Any], task: Task = None
     if names.world != OWN_WORLD:
         values |= catalog.preset(names.world, kind.kind, problem.env or problem)
     settings = config.build(kind.Settings, values | for_agent, for_agent)
-    return Run(names, seed, problem, make_agent(kind, settings, problem.spaces, problem.horizon, seed))
+    return Run(
+        names, seed, problem, make_agent(kind, settings, problem.spaces, problem.horizon, seed)
+    )
 
 
 def open_run(
@@ -87,7 +89,9 @@ def open_run(
     for_task, for_agent = sort_settings(names, task, given)
     with storage.intact(folder):
         if saved["agent"] != names.agent:
-            raise Mistake(f"{folder} holds a run of the agent {saved['agent']!r}, not {names.agent}")
+            raise Mistake(
+                f"{folder} holds a run of the agent {saved['agent']!r}, not {names.agent}"
+            )
         old = kind.Settings(**saved["settings"])
         old_env = type(task)(**saved["task_settings"]) if isinstance(task, Env) else None
         spaces, seed = Spaces(**saved["spaces"]), int(saved["seed"])
@@ -97,7 +101,9 @@ def open_run(
         if getattr(before, key) == getattr(after, key):
             continue
         if learning and (key in FIXED or key in for_task):
-            raise Mistake(f"M cannot change {key}, which the saved run is built on: start again with L")
+            raise Mistake(
+                f"M cannot change {key}, which the saved run is built on: start again with L"
+            )
         if not learning and key in for_agent and key not in PLAYING:
             raise Mistake(f"the setting {key} only acts while learning: leave it out")
 
@@ -141,7 +147,9 @@ def reporters(run: Run, folder: Path) -> list[callbacks.Callback]:
     if settings.log == "bar" and (sys.stderr.isatty() or "ipykernel" in sys.modules):
         found.append(callbacks.Bar())
     if settings.log in ("interval", "episode"):
-        found.append(callbacks.EpisodeLines() if settings.log == "episode" else callbacks.IntervalLines())
+        found.append(
+            callbacks.EpisodeLines() if settings.log == "episode" else callbacks.IntervalLines()
+        )
     if settings.tensorboard:
         found.append(callbacks.TensorBoard(folder))
     if settings.watch:
@@ -175,8 +183,12 @@ def learn(
         if trainer is None:
             trainer = prepare(open_run(names, root, given, learning=True, task=task))
             if seed not in (None, trainer.run.seed):
-                raise Mistake(f"M cannot change the seed, which is {trainer.run.seed}: start again with L")
-            trainer.run.save(folder)  # finds a folder that cannot be written now, not after learning
+                raise Mistake(
+                    f"M cannot change the seed, which is {trainer.run.seed}: start again with L"
+                )
+            trainer.run.save(
+                folder
+            )  # finds a folder that cannot be written now, not after learning
         elif aside := storage.start_afresh(folder, trainer.run.save):
             print(f"The earlier run is now in {aside}", file=sys.stderr)
         run = trainer.run

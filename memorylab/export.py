@@ -1,4 +1,4 @@
-"""X: a static folder with the agent, a record of what its world does, and a page that plays both."""
+"""X: a static folder with the agent, a record of its world, and a page that plays both."""
 
 import json
 from pathlib import Path
@@ -47,7 +47,10 @@ def record(world: World, graph: Graph) -> dict[str, Any]:
     views = [[*map(pooled, env.view(seen[sample]))] for sample in samples]
     observations = world.flatten(seen[samples])
     digits = observations.dtype.kind == "i" and 0 <= observations.min() <= observations.max() <= 9
-    rewards, final = (None if paid is None else [*map(pooled, paid.tolist())] for paid in (graph.reward, graph.deadline_reward))
+    rewards, final = (
+        None if paid is None else [*map(pooled, paid.tolist())]
+        for paid in (graph.reward, graph.deadline_reward)
+    )
     return {
         "starts": graph.roots,
         "next": child,
@@ -57,7 +60,9 @@ def record(world: World, graph: Graph) -> dict[str, Any]:
         "pictures": pictures,
         "look": look,
         "views": views,
-        "observations": ["".join(map(str, row)) for row in observations.tolist()] if digits else observations,
+        "observations": ["".join(map(str, row)) for row in observations.tolist()]
+        if digits
+        else observations,
         "pieces": {piece: graph.states[piece][graph.roots] for piece in env.pieces},
         "pool": [json.loads(part) for part in pool],
     }
@@ -136,7 +141,9 @@ def write(run: Run, folder: Path, seed: int, library: Path | None) -> tuple[list
         files["table.json"], cut = table_of(run, sample and sample[1])
         note = "The table is large, so only the rows that the page can meet are in it.\n" * cut
     if sample:
-        files |= {"world.json": sample[0]} | {file.name: file.read_bytes() for file in sorted(PAGE.iterdir())}
+        files |= {"world.json": sample[0]} | {
+            file.name: file.read_bytes() for file in sorted(PAGE.iterdir())
+        }
     else:
         why = "is too large to record" if run.problem.env else "runs only in Python"
         note += f"There is no page, as the task {why}. agent.json describes the inputs."

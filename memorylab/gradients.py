@@ -1,7 +1,7 @@
 """The gradient of the Q-learning loss over a batch of sequences: one compiled TensorFlow call."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +13,11 @@ from memorylab.replay import Batch
 from memorylab.settings import NetworkSettings
 from memorylab.tensor import tf
 
-# Settings that are plain numbers in the compiled function, or that it never reads, need no new one.
-STRUCTURE = ("activation", "layer_norm", "dropout", "dueling", "double", "target_network")
-STRUCTURE += ("n_step", "cut_traces", "xla")  # type: ignore[assignment]
+# The settings that shape the compiled function. The others it takes as Numbers, or never reads.
+STRUCTURE = ["activation", "layer_norm", "dropout", "dueling", "double", "target_network"]
+STRUCTURE += ["n_step", "cut_traces", "xla"]
 KEPT = 8
-compiled: dict[Any, Callable[..., Any]] = {}
+compiled: dict[Any, Any] = {}
 
 
 class Numbers(NamedTuple):
@@ -31,7 +31,9 @@ class Numbers(NamedTuple):
 class TensorNet(Net):
     """Runs whole sequences, as rows [T * B, width], so that each dense layer is one product."""
 
-    def __init__(self, settings: Any, weights: dict[str, Tensor], batch: Batch, seed: Tensor) -> None:
+    def __init__(
+        self, settings: Any, weights: dict[str, Tensor], batch: Batch, seed: Tensor
+    ) -> None:
         super().__init__(settings, batch.legal.shape[-1])
         self.weights, self.batch, self.seed = weights, batch, seed
 
@@ -91,7 +93,9 @@ class TensorNet(Net):
                     with tf.GradientTape() as tape:
                         tape.watch(inputs)
                         memory = cell(self, *inputs)
-                    d_seen, d_recalled, d_memory = tape.gradient(memory, inputs, d_output + later[0])
+                    d_seen, d_recalled, d_memory = tape.gradient(
+                        memory, inputs, d_output + later[0]
+                    )
                     d_memory += tf.pad(d_recalled @ turned, ((0, 0), (0, (parts - 1) * units)))
                     return d_memory * goes_on, d_seen, d_recalled
 
@@ -106,7 +110,7 @@ class TensorNet(Net):
         return rows(unroll(seen, self.weights["recall"]))[:, :units]
 
 
-def build(network: Network, settings: NetworkSettings, shapes: Shapes) -> Callable[..., Any]:
+def build(network: Network, settings: NetworkSettings, shapes: Shapes) -> Any:
     def q_values(flat: Tensor, batch: Batch, seed: Tensor = None) -> Tensor:
         pieces = map(tf.reshape, tf.split(flat, shapes.sizes), shapes.shapes)
         net = TensorNet(settings, dict(zip(shapes.names, pieces, strict=True)), batch, seed)
@@ -158,6 +162,6 @@ def compute(
         if len(compiled) == KEPT:
             del compiled[next(iter(compiled))]
         compiled[key] = build(network, settings, shapes).get_concrete_function(*tensors)
-    function: Any = compiled[key]
+    function = compiled[key]
     # Calling it by its public name would check the arguments again, which doubles a small update.
     return [np.asarray(result) for result in function._call_flat(tensors, function.captured_inputs)]

@@ -43,9 +43,7 @@ def test_chooser(settings: AgentSettings, rng: Rng) -> Chooser:
     return lambda q, legal, inputs, age: policies.play_test(settings, q, legal, rng)
 
 
-def play(
-    problem: Problem, agent: Agent, settings: AgentSettings, exam: Exam, rng: Rng
-) -> Array:
+def play(problem: Problem, agent: Agent, settings: AgentSettings, exam: Exam, rng: Rng) -> Array:
     """Return, length and discounted return of each episode: [3, episodes].
 
     Each copy plays exactly one episode, so short ones are not counted more often than long ones.
@@ -77,9 +75,13 @@ def grade(problem: Problem, agent: Agent, steps: int, exam: Exam) -> Grade:
     listed = isinstance(problem, World) and problem.listed
     optimum, needed = None, problem.threshold
     if env is not None:
-        optimum = solver.optimum(env, settings.gamma) if listed else solver.layout_optimum(env, exam)
+        optimum = (
+            solver.optimum(env, settings.gamma) if listed else solver.layout_optimum(env, exam)
+        )
     if optimum:
-        needed = optimum.earned - (TOLERANCE if listed else (1 - SOLVED_SHARE) * abs(optimum.earned))
+        needed = optimum.earned - (
+            TOLERANCE if listed else (1 - SOLVED_SHARE) * abs(optimum.earned)
+        )
     solved = None if needed is None else bool(greedy[0].mean() >= needed)
     if solved and listed and optimum:  # where dawdling is free, the return alone cannot show it
         solved = bool(greedy[2].mean() >= optimum.discounted - TOLERANCE * abs(optimum.discounted))

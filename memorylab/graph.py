@@ -1,6 +1,7 @@
 """Everything that can happen in a world, found by trying every action through its own rules."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -102,7 +103,7 @@ def explore(env: Env, starts: State, all_seeing: bool = False, most_nodes: float
     node, states, owner = nodes.meet(starts, group, np.zeros(len(group), bool))
     roots, within, expanded = node[group], [nodes.size], 0
     has_deadline = env.deadline_reward(starts) is not None
-    layers = []
+    layers: list[tuple[Any, ...]] = []
     while len(owner) and len(layers) < env.horizon:
         budget -= len(owner) * actions
         if budget < 0 or len(layers) > MOST_DEPTH or nodes.size > most_nodes:

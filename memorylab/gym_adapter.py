@@ -84,9 +84,8 @@ class GymTask(Problem):
         self.spaces = describe(env.observation_space, env.action_space)
         self.action_names = tuple(str(action) for action in self.spaces.choices)
         self.modes = env.metadata.get("render_modes", ())
-        self.threshold = env.spec and env.spec.reward_threshold
-        self.own_limit = env.spec and env.spec.max_episode_steps
-        self.name = env.spec.id if env.spec else type(env.unwrapped).__name__
+        self.threshold = env.spec.reward_threshold if env.spec else None
+        self.own_limit = env.spec.max_episode_steps if env.spec else None
         limits = [limit for limit in (self.own_limit, max_episode_steps) if limit]
         self.horizon = min(*limits, MAX_EPISODE) if limits else EPISODE_CAP
 

@@ -12,7 +12,7 @@ from memorylab import config
 STARTS_AT_ONCE = 64
 
 
-class GymnasiumEnv(gymnasium.Env[Any, int]):
+class GymnasiumEnv(gymnasium.Env[Any, Any]):
     """A batch of one. Keyword arguments change the task's settings."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 4}
@@ -43,7 +43,9 @@ class GymnasiumEnv(gymnasium.Env[Any, int]):
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not 0 <= action < len(self.task.actions):
             raise ValueError(f"action {action} is not in {self.action_space}")
-        self.state, reward, ended, truncated = self.rules.step(self.state, np.array([action]), self.time)
+        self.state, reward, ended, truncated = self.rules.step(
+            self.state, np.array([action]), self.time
+        )
         self.time += 1
         return self.observation(), float(reward[0]), bool(ended[0]), bool(truncated[0]), {}
 

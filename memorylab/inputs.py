@@ -24,7 +24,7 @@ class Inputs:
             raise Mistake(f"window={settings.window} gives over {MAX_INPUTS:,} inputs: lower it")
         moves = settings.copies * settings.round_length
         if moves * (2 * self.size * self.dtype.itemsize + 2 * self.actions + 50) > MAX_BYTES // 2:
-            raise Mistake("one round of moves is over the limit of 0.5 GB: lower copies or round_length")
+            raise Mistake("a round is over the limit of 0.5 GB: lower copies or round_length")
         action = np.full(int(self.last_action), self.actions)
         self.levels = np.concatenate([np.tile(spaces.levels, settings.window), action])
         self.width = int(np.maximum(self.levels, 1).sum())  # once one-hot

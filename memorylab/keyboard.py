@@ -21,7 +21,9 @@ class Game:
         world, view = self.figure.subplots(1, 2)
         self.boards = Board(world, "The world"), Board(view, "What an agent sees")
         self.caption = self.figure.suptitle("")
-        legend = [f"{key}: {task.actions[action]}" for key, action in (task.arrows or self.keys).items()]
+        legend = [
+            f"{key}: {task.actions[action]}" for key, action in (task.arrows or self.keys).items()
+        ]
         self.figure.text(0.5, 0.03, "     ".join([*legend, "q: quit"]), ha="center")
         windows.take_keys(self.figure)
         self.figure.canvas.mpl_connect("key_press_event", self.on_key)
@@ -52,7 +54,9 @@ class Game:
 
 def play(name: str, task: Env) -> None:
     if not windows.available():
-        raise Failure("keyboard play needs a display, and a toolkit such as Tk for matplotlib to use")
+        raise Failure(
+            "keyboard play needs a display, and a toolkit such as Tk for matplotlib to use"
+        )
     with windows.styled():
         game = Game(name, task)  # matplotlib holds its handlers only weakly
         windows.show()

@@ -19,6 +19,8 @@ Cell = Callable[["Net", Tensor, Tensor, Tensor], Tensor]  # (net, seen, recalled
 Network = Callable[["Net", Tensor], Tensor]  # (net, inputs) -> Q-values
 NORM_EPSILON = 1e-5
 OUTPUT = "q"  # the name of the last layer
+# Small weights learn faster, where normalising gives their layer its size back.
+FIRST_GAINS = {OUTPUT: 0.01, "recall": 0.5, "gates": 1}
 
 
 class Net(ABC):
@@ -169,23 +171,19 @@ class Sketch(NumpyNet):
         return np.zeros((0, units))
 
     def first_weights(self, rng: Rng, span: int) -> Array:
-        """Random weights, with memories that fade over 1 to `span` steps (Tallec, Ollivier 2018)."""
+        """Random, with memories that fade over 1 to `span` steps (Tallec and Ollivier 2018)."""
         flat = np.zeros(sum(self.shapes.sizes), np.float32)
         weights = self.shapes.views(flat)
         for name, values in weights.items():
             if values.ndim == 2:
-                gain = {OUTPUT: 0.01, "recall": K("recall", 0.5), "gates": K("gates", 1)}.get(name, K("gain", 0.25))
-                values[:] = rng.standard_normal(values.shape, np.float32) * gain / len(values) ** 0.5
+                gain = FIRST_GAINS.get(name, 0.25 if self.settings.layer_norm else 1)
+                values[:] = (
+                    rng.standard_normal(values.shape, np.float32) * gain / len(values) ** 0.5
+                )
             elif name != f"{OUTPUT}.bias":
-                values[:] = rng.standard_normal(values.shape, np.float32) * K("bias", 0.3)
+                values[:] = rng.standard_normal(values.shape, np.float32) * 0.3
         if self.gates:
             lasting = np.log(rng.uniform(1, max(span, 2), self.settings.memory_units))
             signs = [{"keep": 1, "write": -1}.get(gate, 0) for gate in self.gates]
             weights["gates.bias"][:] = np.outer(signs, lasting).ravel()
         return flat
-
-
-def K(name: str, default: float) -> float:  # TUNING
-    import os
-
-    return float(os.environ.get("K_" + name, default))

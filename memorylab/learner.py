@@ -8,9 +8,9 @@ import numpy as np
 from core import Agent, Array, Rng, Saved, Step
 from memorylab.errors import Failure, Mistake
 from memorylab.inputs import Inputs
-from memorylab.layers import OUTPUT, K, Net, NumpyNet, Sketch, Tensor
+from memorylab.layers import OUTPUT, Net, NumpyNet, Sketch, Tensor
 from memorylab.moments import Moments
-from memorylab.optimizers import OPTIMIZERS
+from memorylab.optimizers import OPTIMIZERS, Sgd
 from memorylab.replay import Batch, Replay
 from memorylab.settings import MAX_BYTES, NetworkSettings, RecurrentSettings
 
@@ -30,6 +30,8 @@ class NetworkAgent(Agent):
 
     kind = "network"
     Settings = NetworkSettings
+    scale: float  # Q-values are the network's outputs times this
+    optimizer: Sgd
 
     @staticmethod
     def network(net: Net, x: Tensor) -> Tensor:
@@ -55,16 +57,23 @@ class NetworkAgent(Agent):
         self.seen = Moments(inputs.width)
         self.largest_reward = self.usual_target = self.owed = 0.0
         self.steps = self.updates = 0
-        flat = sketch.first_weights(rng, int(K("span", 2) * min(inputs.horizon, self.stride)))
+        flat = sketch.first_weights(rng, 2 * min(inputs.horizon, self.stride))
         unscaled = {"shift": np.zeros(inputs.width), "gain": np.ones(inputs.width), "scale": 1.0}
         self.set_weights({"layers": self.shapes.views(flat)} | unscaled)
 
     def check_size(self) -> None:
         if sum(self.shapes.sizes) > MAX_WEIGHTS:
-            raise Mistake(f"the network is over the limit of {MAX_WEIGHTS:,} weights: shrink its layers")
+            raise Mistake(
+                f"the network is over the limit of {MAX_WEIGHTS:,} weights: shrink its layers"
+            )
         count, length = self.batch_shape(self.inputs.horizon)
         units = self.inputs.width + sum(shape[0] for shape in self.shapes.shapes if len(shape) == 1)
-        if 16 * units * max(count * (length + 1), self.settings.copies * self.settings.round_length) > 2 * MAX_BYTES:
+        if (
+            16
+            * units
+            * max(count * (length + 1), self.settings.copies * self.settings.round_length)
+            > 2 * MAX_BYTES
+        ):
             raise Mistake(
                 "one update is over the limit of 2 GB: lower batch_size, sequence_length or layers"
             )
@@ -144,7 +153,10 @@ class NetworkAgent(Agent):
             self.replay.prioritize(starts, (returns - q) * (weight > 0))
         size = self.scale * math.sqrt(np.vdot(weight, returns**2))
         self.usual_target += 0.01 * (size - self.usual_target)
-        return {"loss": float(loss) * self.scale**2, "mean_q": float(np.vdot(weight, q)) * self.scale}
+        return {
+            "loss": float(loss) * self.scale**2,
+            "mean_q": float(np.vdot(weight, q)) * self.scale,
+        }
 
     def check_health(self, gradient_length: float, largest_q: float) -> None:
         possible = max(self.largest_reward, 1) / max(1 - self.settings.gamma, 1e-4)
@@ -157,7 +169,10 @@ class NetworkAgent(Agent):
     def rescale(self, moves: Step) -> None:
         """Keep the network's inputs and outputs near 1, whatever units the task counts in."""
         self.seen.add(self.inputs.one_hot(moves.inputs.reshape(-1, self.inputs.size)))
-        self.shift, self.gain = self.seen.mean.astype(np.float32), self.seen.gain().astype(np.float32)
+        self.shift, self.gain = (
+            self.seen.mean.astype(np.float32),
+            self.seen.gain().astype(np.float32),
+        )
         wanted = max(self.usual_target, self.largest_reward)
         if wanted and not 0.5 < wanted / self.scale < 2:
             scale = 2.0 ** round(math.log2(wanted))
@@ -236,7 +251,7 @@ class RecurrentAgent(NetworkAgent):
         }
 
     def batch_shape(self, longest: int) -> tuple[int, int]:
-        """Sequences hold the longest episode so far. They grow by doubling, as each shape compiles."""
+        """Sequences hold the longest episode so far. Each shape compiles, so they double."""
         doubled = max(SHORTEST_SEQUENCE, 1 << (longest - 1).bit_length())
         length = min(doubled, self.inputs.horizon, self.stride)
         return max(self.settings.batch_size // length, FEWEST_SEQUENCES), length

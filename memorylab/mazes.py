@@ -41,7 +41,9 @@ def parse(maze: str, symbols: str) -> Array:
                 f"{odd.group()!r}: use {' '.join(symbols)}"
             )
         if len(row) != len(rows[0]):
-            raise ValueError(f"maze row {number} has {len(row)} cells, but row 1 has {len(rows[0])}")
+            raise ValueError(
+                f"maze row {number} has {len(row)} cells, but row 1 has {len(rows[0])}"
+            )
     if "G" not in maze:
         raise ValueError("the maze has no goal: mark one with G")
     tiles = np.array([list(row) for row in rows])

@@ -53,7 +53,8 @@ def ceiling(env: Env) -> float | None:
     for root, share in zip(*np.unique(graph.roots, return_counts=True), strict=True):
         todo = (int(root), 0, share / len(graph.roots), todo)
     policy: dict[int, int] = {}
-    branches, least, visits = [(0.0, todo, 0, {})], np.inf, 0
+    branches: list[tuple[float, Any, int, dict[int, int]]] = [(0.0, todo, 0, {})]
+    least, visits = np.inf, 0
     while branches and least > solver.TIE:
         lost, todo, decided, choice = branches.pop()
         while len(policy) > decided:
@@ -64,7 +65,7 @@ def ceiling(env: Env) -> float | None:
                 return None
             node, time, share, rest = todo
             if (look := looks.item(node)) not in policy:
-                ranked = sorted(choices(look), key=lambda action: -regret(node, action, time))  # noqa: B023
+                ranked = sorted(choices(look), key=lambda action: -regret(node, action, time))
                 branches += [(lost, todo, len(policy), {look: action}) for action in ranked]
                 break
             lost, todo = lost + share * regret(node, policy[look], time), rest

@@ -4,8 +4,7 @@ import numpy as np
 
 from core import Array, Saved
 
-import os
-MOST_DEVIATIONS = float(os.environ.get("K_dev", 100))  # the size that scaling gives to an input that hardly ever comes
+MOST_DEVIATIONS = 100  # the size that scaling gives to an input that hardly ever comes
 RARE_DEVIATIONS = 5
 
 
@@ -32,7 +31,8 @@ class Moments:
         return 1 / np.where(self.high > self.low, spread, 1)
 
     def rare(self, rows: Array) -> Array:
-        return (np.square(rows - self.mean) > RARE_DEVIATIONS**2 * self.variance).any(1)
+        far: Array = np.square(rows - self.mean) > RARE_DEVIATIONS**2 * self.variance
+        return np.asarray(far.any(1))
 
     def get_state(self) -> Saved:
         return dict(vars(self))

@@ -3,9 +3,9 @@
 import numpy as np
 
 from core import Array, Saved
-from memorylab.layers import K, Shapes
+from memorylab.layers import Shapes
 
-TINY = 1e-8
+TINY = 1e-16  # avoids dividing by 0, and subnormal numbers, which are slow
 
 
 class Sgd:
@@ -34,18 +34,21 @@ class RmsProp(Sgd):
     """step = g / sqrt(mean g^2)"""
 
     def direction(self, gradient: Array) -> Array:
-        return gradient / (np.sqrt(self.average("square", gradient**2 + TINY**2, 0.9)))
+        return gradient / np.sqrt(self.average("square", gradient**2 + TINY, 0.9))
 
 
 class Adam(Sgd):
     """step = mean g / sqrt(mean g^2)"""
 
     def direction(self, gradient: Array) -> Array:
-        mean = self.average("mean", gradient + TINY**2, 0.9)  # TINY keeps out slow subnormal numbers
-        return mean / np.sqrt(self.average("square", gradient**2 + TINY**2, 0.99))
+        return self.adam("all", gradient, 0.9)
+
+    def adam(self, name: str, g: Array, keep: float) -> Array:
+        mean = self.average(f"{name}.mean", g + TINY, keep)
+        return mean / np.sqrt(self.average(f"{name}.square", g**2 + TINY, 0.99))
 
 
-class Soap(Sgd):
+class Soap(Adam):
     """Adam, turned onto the axes along which each layer's gradients vary (Vyas et al. 2024).
 
     Adam can only scale single weights. On these axes it also speeds up the combinations of
@@ -53,27 +56,33 @@ class Soap(Sgd):
     """
 
     MOST_AXES = 512  # finding more would cost more than it saves
+    SURVEY_EVERY, TURN_EVERY = 4, 64  # updates; more often at first, when all is new
 
     def direction(self, gradient: Array) -> Array:
-        count, state, steps = self.state["count"], self.state, []
+        steps = []
         for name, g in self.shapes.views(gradient).items():
-            axes = state.get(f"{name}.in"), state.get(f"{name}.out")
             if g.ndim == 2:
-                sides = {"in": g, "out": g.T} if K("two", 1) else {"in": g}
-                sides = {side: rows for side, rows in sides.items() if len(rows) <= self.MOST_AXES}
-                if count < 20 or count % int(K("every_stat", 4)) == 0:
-                    for side, rows in sides.items():
-                        self.average(f"{name}.{side}.spread", rows @ rows.T + TINY**2, K("b3", 0.95))
-                if count & (count - 1) == 0 or count % int(K("every", 64)) == 0:
-                    mean = turn(state.get(f"{name}.mean", 0 * g), *axes, back=True)
-                    for side in sides:
-                        state[f"{name}.{side}"] = np.linalg.eigh(state[f"{name}.{side}.spread"])[1]
-                    axes = state.get(f"{name}.in"), state.get(f"{name}.out")
-                    state[f"{name}.mean"] = turn(mean, *axes)
-            g = turn(g, *axes)
-            step = self.average(f"{name}.mean", g + TINY**2, K("b1", 0.8)) / np.sqrt(self.average(f"{name}.square", g**2 + TINY**2, K("b2", 0.99)))
-            steps.append(turn(step, *axes, back=True).ravel())
+                self.survey(name, g)
+            axes = self.axes(name)
+            steps.append(turn(self.adam(name, turn(g, *axes), 0.8), *axes, back=True).ravel())
         return np.concatenate(steps)
+
+    def axes(self, name: str) -> tuple[Array | None, Array | None]:
+        return self.state.get(f"{name}.in"), self.state.get(f"{name}.out")
+
+    def survey(self, name: str, g: Array) -> None:
+        """The axes on each side of a layer are the eigenvectors of the mean of g g'."""
+        count, state = self.state["count"], self.state
+        sides = {f"{name}.in": g, f"{name}.out": g.T}
+        sides = {side: rows for side, rows in sides.items() if len(rows) <= self.MOST_AXES}
+        if count < 20 or count % self.SURVEY_EVERY == 0:
+            for side, rows in sides.items():
+                self.average(f"{side}.spread", rows @ rows.T + TINY, 0.95)
+        if count.bit_count() == 1 or count % self.TURN_EVERY == 0:
+            mean = turn(state.get(f"{name}.mean", 0 * g), *self.axes(name), back=True)
+            for side in sides:
+                state[side] = np.linalg.eigh(state[f"{side}.spread"])[1]
+            state[f"{name}.mean"] = turn(mean, *self.axes(name))
 
 
 def turn(x: Array, left: Array | None, right: Array | None, back: bool = False) -> Array:

@@ -63,7 +63,9 @@ def curves(runs: Sequence[Run], shown: bool) -> Figure:
     elif truth.needed is not None:
         returns.axhline(truth.needed, color=GREY, linestyle="--", linewidth=1, label="threshold")
     if (ceiling := report.binding_ceiling(run, truth)) is not None:
-        returns.axhline(ceiling, color=RED, linestyle=":", linewidth=1.5, label="best without memory")
+        returns.axhline(
+            ceiling, color=RED, linestyle=":", linewidth=1.5, label="best without memory"
+        )
     if truth.table and runs[1:]:
         third[0].set_yscale("symlog", linthresh=0.001)
         third[0].yaxis.set_minor_locator(NullLocator())

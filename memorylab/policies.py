@@ -79,7 +79,9 @@ class Explorer:
         settings = self.settings
         temperature = settings.temperature_at(self.steps)
         if settings.policy == "boltzmann_gumbel":
-            action = best(q + temperature * self.rng.gumbel(size=q.shape) / np.sqrt(self.tries), legal)
+            action = best(
+                q + temperature * self.rng.gumbel(size=q.shape) / np.sqrt(self.tries), legal
+            )
             self.tries = self.tries + np.bincount(action, minlength=len(self.tries))
             return action
         epsilon: Array | float = settings.epsilon_at(self.steps)
@@ -94,7 +96,9 @@ class Explorer:
         odds = chances(settings.policy, q, legal, epsilon, temperature, settings.boltzmann_clip)
         return draw(odds, self.rng)
 
-    def epsilon_greedy(self, q: Array, legal: Array, let_go: Array, epsilon: Array | float) -> Array:
+    def epsilon_greedy(
+        self, q: Array, legal: Array, let_go: Array, epsilon: Array | float
+    ) -> Array:
         """With `hold`, a random action lasts a while (ez-greedy: Dabney et al. 2021).
 
         Single random steps get d cells down a corridor about once in 2^d tries. Held ones last
@@ -111,7 +115,12 @@ class Explorer:
         return self.held
 
     def get_state(self) -> Saved:
-        own = {"steps": self.steps, "held": self.held, "held_for": self.held_for, "tries": self.tries}
+        own = {
+            "steps": self.steps,
+            "held": self.held,
+            "held_for": self.held_for,
+            "tries": self.tries,
+        }
         return own | {"seen": self.seen.get_state(), "rng": self.rng.bit_generator.state}
 
     def set_state(self, state: Saved) -> None:

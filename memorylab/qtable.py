@@ -79,7 +79,9 @@ def best_walk(graph: Graph, node: int, q: list[Array]) -> Walk:
 
 
 @lru_cache(maxsize=4)
-def true_q(env: Env, gamma: float, explorer: tuple[AgentSettings, int] | None) -> list[Array] | None:
+def true_q(
+    env: Env, gamma: float, explorer: tuple[AgentSettings, int] | None
+) -> list[Array] | None:
     """Of the best play, or of the play of an explorer with these settings after so many steps."""
 
     def value(q: Array) -> Array:
@@ -89,12 +91,12 @@ def true_q(env: Env, gamma: float, explorer: tuple[AgentSettings, int] | None) -
         return (odds * q).sum(1)
 
     graph = solver.graph_of(env)
-    return graph and solver.true_q(graph, env.horizon, gamma, value)
+    return solver.true_q(graph, env.horizon, gamma, value) if graph else None
 
 
 @lru_cache(maxsize=4)
 def walks_of(env: Env, gamma: float) -> list[Walk]:
-    """The world's own choice; else every node of a small graph; else the best play from a few starts."""
+    """The world's choice; else each node of a small graph; else a few starts' best play."""
     graph = solver.graph_of(env)
     if graph is None:
         return []
@@ -129,7 +131,9 @@ def compare(world: World, agent: Agent, steps: int, walks: list[Walk]) -> QTable
         inputs = agent.inputs.push(inputs, flat[:, time], before[:, time])
         values, memory = agent.q_values(inputs, memory)
         learned.append(values)
-    shown = [(n, t) for n, walk in enumerate(walks) for t in range(walk.shown_from, len(walk.nodes))]
+    shown = [
+        (n, t) for n, walk in enumerate(walks) for t in range(walk.shown_from, len(walk.nodes))
+    ]
     walk, when = np.array(shown).T
     true = np.array([q[t][nodes[n, t]] for n, t in shown])
     return QTable(walk, seen[walk * longest + when], np.array(learned, float)[when, walk], true)

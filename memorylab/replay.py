@@ -63,7 +63,7 @@ class Replay:
         return place % self.capacity * self.copies + copy
 
     def add(self, moves: Step) -> None:
-        turn, copy = np.indices(moves.action.shape)
+        turn, copy = np.meshgrid(range(len(moves.action)), range(self.copies), indexing="ij")
         # An outside task begins new episodes when a run resumes: the old ones keep their last row.
         self.fresh = self.head + (self.unfinished & (moves.age[0] == 0))
         place = self.fresh + turn + moves.truncated.cumsum(0) - moves.truncated
@@ -88,7 +88,7 @@ class Replay:
         self.turns += len(turn)
 
     def candidates(self, n: int, rng: Rng) -> tuple[Array, Array]:
-        """Place and copy of about n or more starts, drawn evenly, at a cost that ignores capacity."""
+        """Place and copy of n or more starts if there are so many, drawn evenly."""
         replay = self.settings.replay
         oldest = np.maximum(self.head - self.capacity + 1, 0) if replay else self.fresh
         held = self.head - oldest
@@ -97,7 +97,9 @@ class Replay:
             if everything := tries >= held.max() * self.copies:
                 back, copy = np.divmod(np.arange(held.max() * self.copies), self.copies)
             else:
-                back, copy = np.divmod(rng.integers(held.max() * self.copies, size=tries), self.copies)
+                back, copy = np.divmod(
+                    rng.integers(held.max() * self.copies, size=tries), self.copies
+                )
             place = self.head[copy] - 1 - back
             rows = self.rows(place, copy)
             good = (back < held[copy]) & (self.tape["priority" if replay else "taught"][rows] > 0)

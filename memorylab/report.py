@@ -35,14 +35,20 @@ def figures(run: Run, grade: Grade, folder: Path | None, seconds: float) -> dict
 def binding_ceiling(run: Run, grade: Grade) -> float | None:
     """The best return without memory, where that is short of the optimum."""
     ceiling = memoryless.ceiling(run.problem.env) if run.problem.env and grade.optimum else None
-    return ceiling if ceiling is not None and grade.optimum and ceiling < grade.optimum.earned - TOLERANCE else None
+    return (
+        ceiling
+        if ceiling is not None and grade.optimum and ceiling < grade.optimum.earned - TOLERANCE
+        else None
+    )
 
 
 def verdict(run: Run, grade: Grade) -> str:
     problem, settings, best = run.problem, run.settings, grade.optimum
     listed = isinstance(problem, World) and problem.listed
     if listed and settings.test_policy == "greedy":
-        basis = "exact: " + ("the one start" if grade.episodes == 1 else f"all {grade.episodes:,} starts")
+        basis = "exact: " + (
+            "the one start" if grade.episodes == 1 else f"all {grade.episodes:,} starts"
+        )
     else:
         basis = f"± {grade.margin:.3f}, the 95% interval of {grade.episodes:,} fresh episodes"
     lines = {"return": f"{grade.earned:.3f} ({basis})", "episode": f"{grade.steps:.2f} steps"}
@@ -50,10 +56,14 @@ def verdict(run: Run, grade: Grade) -> str:
     if best:
         same = "" if listed else " on the same layouts"
         who = ", for a player who also sees their hidden part" if grade.bound else ""
-        lines["bound" if grade.bound else "optimum"] = f"{best.earned:.3f} in {best.steps:.2f} steps{same}{who}"
+        lines["bound" if grade.bound else "optimum"] = (
+            f"{best.earned:.3f} in {best.steps:.2f} steps{same}{who}"
+        )
         gap = max(best.earned - grade.earned, 0)
         shares = best.earned > 0 and grade.earned >= 0
-        lines["reached"] = f"{grade.earned / best.earned:.1%} of it" if shares else f"{gap:.3f} below it"
+        lines["reached"] = (
+            f"{grade.earned / best.earned:.1%} of it" if shares else f"{gap:.3f} below it"
+        )
     elif problem.env:
         lines["optimum"] = "unknown: this task is too large for the solver"
     elif problem.threshold is not None:
@@ -104,7 +114,7 @@ def q_table(table: QTable) -> str:
             lines.append("")
         cells = [number(value).rjust(digits) for value in learned]
         if len(cells) == 2:
-            values = (" <-- " if learned[0] > learned[1] else " --> ").join(cells)
+            values = (" <-- " if float(cells[0]) > float(cells[1]) else " --> ").join(cells)
         else:
             values = " ".join(c + " *"[n == int(learned.argmax())] for n, c in enumerate(cells))
         lines.append(f"{labels[row]:<{width}} : {values}  # ({', '.join(map(number, true))})")

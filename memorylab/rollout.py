@@ -35,7 +35,7 @@ class Rollout:
         self.inputs[rows] = self.agent.inputs.push(self.opening_window(rows), observation, -1)
 
     def opening_window(self, rows: Array) -> Array:
-        return self.agent.inputs.blank(np.count_nonzero(rows))
+        return self.agent.inputs.blank(int(rows.sum()))
 
     def look(self, rows: Array | slice = slice(None)) -> tuple[Array, Array]:
         observation, legal = self.copies.observe(rows)
@@ -92,7 +92,9 @@ class TrainingRollout(Rollout):
         if most := self.agent.settings.random_starts:
             left = rows * self.rng.integers(most, size=len(rows))
             while (opening := left > 0).any():
-                done = np.logical_or(*self.copies.advance(self.opening_actions(opening), opening)[1:])
+                done = np.logical_or(
+                    *self.copies.advance(self.opening_actions(opening), opening)[1:]
+                )
                 if done.any():
                     self.copies.restart(done)
                 left = np.where(done, 0, left - 1)
@@ -103,7 +105,9 @@ class TrainingRollout(Rollout):
         action = policies.best(self.rng.random(legal.shape), legal)
         if self.opener:
             for row in np.flatnonzero(rows).tolist():
-                action[row] = self.agent.inputs.spaces.index(self.opener(self.copies.observation(row)))
+                action[row] = self.agent.inputs.spaces.index(
+                    self.opener(self.copies.observation(row))
+                )
         return action
 
     def opening_window(self, rows: Array) -> Array:

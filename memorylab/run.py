@@ -11,7 +11,16 @@ from memorylab import config, grading, storage
 from memorylab.problem import Exam, Problem
 from memorylab.settings import AgentSettings
 
-HISTORY = ("steps", "return", "episode_steps", "solved", "q_error", "training_return", "loss", "mean_q")
+HISTORY = (
+    "steps",
+    "return",
+    "episode_steps",
+    "solved",
+    "q_error",
+    "training_return",
+    "loss",
+    "mean_q",
+)
 MOST_Q_VALUES = 64  # kept at each evaluation, for the plot
 
 
@@ -65,7 +74,7 @@ class Run:
         return since
 
     def use_best(self) -> None:
-        """Become the best evaluated agent. The latest counts too, if it came after an evaluation."""
+        """Become the best evaluated agent. The latest is evaluated now, and counts too."""
         if self.best and self.best["rank"] > self.validate().rank:
             self.agent.set_weights(self.best["weights"])
             self.steps = self.best["steps"]
@@ -91,6 +100,6 @@ class Run:
         storage.write(folder / storage.CHECKPOINT, partial(storage.pack, saved))
         storage.write(folder / "history.csv", storage.as_csv(HISTORY, self.history))
         unused = self.settings.unused() | (self.problem.env.unused() if self.problem.env else {})
-        values = saved["task_settings"] | saved["settings"]
+        values = self.task_settings() | self.settings.model_dump()
         text = config.to_toml({key: values[key] for key in values if key not in unused})
         storage.write(folder / "settings.toml", f"# seed {self.seed}\n{text}".encode())

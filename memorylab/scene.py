@@ -31,7 +31,7 @@ class Moment(NamedTuple):
 class Scene:
     def __init__(self, figure: Figure, run: Run) -> None:
         self.figure, self.horizon = figure, run.problem.horizon
-        grid = figure.add_gridspec(2, 2, height_ratios=(1.3, 1), hspace=0.35, wspace=0.3)
+        grid = figure.add_gridspec(2, 2, height_ratios=(1.3, 1), hspace=0.42, wspace=0.3)
         figure.subplots_adjust(0.12, 0.1, 0.95, 0.8)
         figure.suptitle(f"{run.names.agent} on {run.names.task}", size=15, weight="bold")
         self.caption = figure.text(0.5, 0.885, "", ha="center", size=12)
@@ -39,35 +39,51 @@ class Scene:
         self.view = Board(figure.add_subplot(grid[0, 1]), "What the agent sees")
 
         names = run.problem.action_names[:MOST_BARS]
-        self.values = figure.add_subplot(grid[1, 0], title="Q-values", xlabel="discounted return expected")
+        self.values = figure.add_subplot(
+            grid[1, 0], title="Q-values", xlabel="discounted return expected"
+        )
         self.bars = self.values.barh(range(len(names)), 0, tick_label=names)
-        self.numbers = [self.values.text(0, row, "", va="center", size=9) for row in range(len(names))]
+        self.numbers = [
+            self.values.text(0, row, "", va="center", size=9) for row in range(len(names))
+        ]
         self.values.invert_yaxis()
         self.values.axvline(0, color=GREY, linewidth=0.8)
         self.low, self.high, self.span = 0.0, 0.0, 0
 
         self.memory = figure.add_subplot(grid[1, 1], title="Memory (blue below 0, red above)")
-        self.trace = self.memory.imshow([[np.nan]], "RdBu_r", vmin=-1, vmax=1, aspect="auto", interpolation="nearest")
+        self.trace = self.memory.imshow(
+            [[np.nan]], "RdBu_r", vmin=-1, vmax=1, aspect="auto", interpolation="nearest"
+        )
         self.memory.set(xlabel="step", ylabel="unit")
         self.memory.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         if not run.agent.memory_size:
             self.memory.set_axis_off()
             self.memory.set_title("Memory")
             note = f"{run.names.agent} has none"
-            self.memory.text(0.5, 0.5, note, ha="center", color=GREY, transform=self.memory.transAxes)
+            self.memory.text(
+                0.5, 0.5, note, ha="center", color=GREY, transform=self.memory.transAxes
+            )
 
     def moving(self) -> list[Artist]:
         """All that `show` changes, as long as the axes keep their limits."""
         boards = self.world.artists() + self.view.artists()
         return [*boards, *self.bars, *self.numbers, self.trace, self.caption]
 
+    def set_visible(self, visible: bool) -> None:
+        for artist in self.moving():
+            artist.set_visible(visible)
+
     def limits(self) -> list[tuple[float, ...]]:
         return [(*axes.get_xlim(), *axes.get_ylim()) for axes in self.figure.axes]
 
     def show(self, moment: Moment) -> None:
         state = "ended at step" if moment.action is None else "step"
-        self.caption.set_text(f"episode {moment.episode}   {state} {moment.step}   return {moment.earned:.2f}")
-        self.world.show(Picture([" "], labels=[(0, 0, "no picture")]) if moment.world is None else moment.world)
+        self.caption.set_text(
+            f"episode {moment.episode}   {state} {moment.step}   return {moment.earned:.2f}"
+        )
+        self.world.show(
+            Picture([" "], labels=[(0, 0, "no picture")]) if moment.world is None else moment.world
+        )
         self.view.show(moment.view)
         self.show_values(moment.q[:MOST_BARS] * (moment.action is not None), moment.action)
         if moment.memories[0].size:

@@ -207,5 +207,7 @@ class RecurrentSettings(NetworkSettings):
     """For gru and lstm."""
 
     memory_units: Units = setting(32, "size of the memory")
-    sequence_length: int = setting(2048, "most steps that a gradient goes back", ge=1, le=MAX_EPISODE)
+    sequence_length: int = setting(
+        2048, "most steps that a gradient goes back", ge=1, le=MAX_EPISODE
+    )
     n_step: int | None = setting(None, "most rewards in one target; none has no end", ge=1, le=4096)

@@ -71,7 +71,7 @@ def best_play(graph: Graph, horizon: int, gamma: float) -> Optimum:
 def optimum(env: Env, gamma: float) -> Optimum | None:
     """Over all the starts, for a player who remembers all that it has seen."""
     graph = graph_of(env)
-    return graph and best_play(graph, env.horizon, gamma)
+    return best_play(graph, env.horizon, gamma) if graph else None
 
 
 @lru_cache(maxsize=16)

@@ -69,7 +69,9 @@ class Spaces(Settings):
                 raise Mistake(f"an observation has {len(numbers)} numbers, its space {part.size}")
             if part.levels:
                 numbers = numbers - part.lowest
-                if not all(0 <= n < top for n, top in zip(numbers.tolist(), part.levels, strict=True)):
+                if not all(
+                    0 <= n < top for n, top in zip(numbers.tolist(), part.levels, strict=True)
+                ):
                     raise Mistake(f"the observation {value} is outside its space")
             into[at : at + part.size] = numbers
             at += part.size

@@ -121,7 +121,9 @@ def locked(folder: Path) -> Iterator[None]:
     except filelock.Timeout as error:
         raise Mistake(f"another command is writing {folder}: wait, or use another --dir") from error
     except OSError as error:
-        raise Mistake(f"cannot write in {folder.parent} ({error.strerror}): use another --dir") from error
+        raise Mistake(
+            f"cannot write in {folder.parent} ({error.strerror}): use another --dir"
+        ) from error
     try:
         for draft in folder.glob(f".{CHECKPOINT}.*.tmp"):  # left by a writer that was killed
             draft.unlink()

@@ -31,7 +31,17 @@ from memorylab.trainer import Trainer
 
 MAX_RUNS = 10_000
 RESULT = "result.json"
-FIGURES = ("solved_at", "solved", "return", "episode_steps", "optimal_return", "q_error", "steps", "seconds", "run")
+FIGURES = (
+    "solved_at",
+    "solved",
+    "return",
+    "episode_steps",
+    "optimal_return",
+    "q_error",
+    "steps",
+    "seconds",
+    "run",
+)
 Row = dict[str, Any]
 
 
@@ -44,7 +54,11 @@ class Cell(NamedTuple):
     key: str  # changes with any setting or source file that the result depends on
 
     def folder(self, root: Path, seed: int) -> Path:
-        return root / f"{self.names.agent}-{quote(self.names.task, safe='')}-{self.key}" / f"seed{seed}"
+        return (
+            root
+            / f"{self.names.agent}-{quote(self.names.task, safe='')}-{self.key}"
+            / f"seed{seed}"
+        )
 
 
 def digest(*things: Any) -> str:
@@ -66,7 +80,9 @@ def key_of(run: Run, given: Mapping[str, Any]) -> str:
     return digest(run.names, run.settings, problem.env, budget, outside, sources)
 
 
-def plan(names: Sequence[Names], given: Mapping[str, Any], vary: Sequence[str], seeds: int) -> list[Cell]:
+def plan(
+    names: Sequence[Names], given: Mapping[str, Any], vary: Sequence[str], seeds: int
+) -> list[Cell]:
     """Every cell, checked here so that a mistake costs no training."""
     axes = {}
     for key, text in (config.split_pair(pair, "--vary") for pair in vary):
@@ -84,8 +100,12 @@ def plan(names: Sequence[Names], given: Mapping[str, Any], vary: Sequence[str], 
     for name, *chosen in itertools.product(names, *axes.values()):
         varied: Any = dict(zip(axes, chosen, strict=True))
         merged = {**given, **config.tidy(varied.items())}
-        run = experiment.new_run(name, 0, experiment.take_budget(merged)[1])  # type: ignore[arg-type]
-        if run.settings.watch or run.settings.tensorboard or run.settings.log in ("interval", "episode"):
+        run = experiment.new_run(name, 0, experiment.take_budget(merged)[1])
+        if (
+            run.settings.watch
+            or run.settings.tensorboard
+            or run.settings.log in ("interval", "episode")
+        ):
             raise Mistake("watch, log and tensorboard follow a single run: use them with L")
         cells.append(Cell(run.names, merged, varied, key_of(run, merged)))
         run.problem.close()
@@ -138,19 +158,23 @@ def executor(jobs: int, cluster: str | None) -> Iterator[Executor]:
     try:
         client = Client(cluster, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise Mistake(f"no Dask scheduler answers at {cluster} ({error}): start one first") from error
+        raise Mistake(
+            f"no Dask scheduler answers at {cluster} ({error}): start one first"
+        ) from error
     with client:
         if not client.nthreads():
             print(f"Waiting for a worker: dask worker {cluster} --nthreads 1", file=sys.stderr)
         yield client.get_executor(pure=False)
 
 
-def finish(todo: Sequence[tuple[Cell, int]], jobs: int, cluster: str | None) -> Iterator[tuple[Cell, int, Future[Any]]]:
-    """Each run as it ends. Dask reruns the work of a dead worker; for local ones we do that here."""
+def finish(
+    todo: Sequence[tuple[Cell, int]], jobs: int, cluster: str | None
+) -> Iterator[tuple[Cell, int, Future[Any]]]:
+    """Each run as it ends. Dask reruns a dead worker's runs; for local ones we do that here."""
     waiting = deque(todo)
     while waiting:
         running: dict[Future[Any], tuple[Cell, int]] = {}
-        suspects = []
+        suspects: list[tuple[Cell, int]] = []
         with executor(min(jobs, len(waiting)), cluster) as pool:
             while running or (waiting and not suspects):
                 with contextlib.suppress(BrokenProcessPool):
@@ -185,14 +209,23 @@ def run_all(
             print(f"{len(found)} runs are already done, and {len(todo)} are left", file=sys.stderr)
         try:
             with contextlib.closing(finish(todo, jobs or cores or 1, cluster)) as ended:  # type: ignore[type-var]
-                for cell, seed, future in tqdm(ended, total=len(todo), unit=" runs", disable=None, leave=False):
+                for cell, seed, future in tqdm(
+                    ended, total=len(todo), unit=" runs", disable=None, leave=False
+                ):
                     found[cell.key, seed] = keep(future, cell, seed, root)
         except KeyboardInterrupt:
-            raise KeyboardInterrupt(f"{len(found)} runs are kept: the same command does the rest.") from None
+            raise KeyboardInterrupt(
+                f"{len(found)} runs are kept: the same command does the rest."
+            ) from None
 
     def row(cell: Cell, seed: int) -> Row:
         result = found[cell.key, seed]
-        own = {"agent": cell.names.agent, "task": cell.names.task, "seed": seed, "varied": cell.varied}
+        own = {
+            "agent": cell.names.agent,
+            "task": cell.names.task,
+            "seed": seed,
+            "varied": cell.varied,
+        }
         where = None if "error" in result else str(cell.folder(root, seed))
         return own | dict.fromkeys(FIGURES) | {"error": None, "curve": []} | result | {"run": where}
 
@@ -202,7 +235,9 @@ def run_all(
 def keep(future: Future[Any], cell: Cell, seed: int, root: Path) -> Row:
     if error := future.exception():
         cause = str(error) if isinstance(error, Failure) else f"{type(error).__name__}: {error}"
-        tqdm.write(f"{cell.names.agent} on {cell.names.task}, seed {seed}, failed: {cause}", sys.stderr)
+        tqdm.write(
+            f"{cell.names.agent} on {cell.names.task}, seed {seed}, failed: {cause}", sys.stderr
+        )
         return {"error": cause}
     result, checkpoint = future.result()
     storage.write(cell.folder(root, seed) / storage.CHECKPOINT, checkpoint)

@@ -33,11 +33,24 @@ def variation(cell: Cell) -> str:
 
 
 def table(cells: Sequence[Cell], results: Results) -> str:
-    lines = [["agent", "task", "solved", "95% interval", "median solved_at", "return", "optimum", "failed"]]
+    lines = [
+        [
+            "agent",
+            "task",
+            "solved",
+            "95% interval",
+            "median solved_at",
+            "return",
+            "optimum",
+            "failed",
+        ]
+    ]
     for cell, rows in zip(cells, results, strict=True):
         done = [row for row in rows if row["error"] is None]
         judged = any(row["solved"] is not None for row in rows)
-        median = np.median([math.inf if row["solved_at"] is None else row["solved_at"] for row in rows])
+        median = np.median(
+            [math.inf if row["solved_at"] is None else row["solved_at"] for row in rows]
+        )
         best = done[0]["optimal_return"] if done else None
         lines.append([
             cell.names.agent,
@@ -108,7 +121,9 @@ def against_cases(cells: Sequence[Cell], results: Results, shown: bool) -> Figur
     axes.set_xticks(range(len(cases)), labels)
     where = f" on {cells[0].names.task}" * one_setting
     title = f"Success at the end{where}: {len(results[0])} seeds, 95% Wilson intervals"
-    axes.set(xlabel=varied[0] if one_setting else "task", title=title, xlim=(-0.5, len(cases) - 0.5))
+    axes.set(
+        xlabel=varied[0] if one_setting else "task", title=title, xlim=(-0.5, len(cases) - 0.5)
+    )
     chance_axis(axes)
     figure.legend(loc="outside right center")
     return figure
@@ -117,12 +132,22 @@ def against_cases(cells: Sequence[Cell], results: Results, shown: bool) -> Figur
 def write(cells: Sequence[Cell], results: Results, folder: Path, shown: bool) -> list[Path]:
     def number_or_text(value: str) -> float | str:
         """Only text needs the guard against spreadsheet formulas."""
-        return float(value) if value.startswith("-") and value[1:].replace(".", "", 1).isdigit() else value
+        return (
+            float(value)
+            if value.startswith("-") and value[1:].replace(".", "", 1).isdigit()
+            else value
+        )
 
-    rows = [row | {key: number_or_text(value) for key, value in row["varied"].items()} for runs in results for row in runs]
+    rows = [
+        row | {key: number_or_text(value) for key, value in row["varied"].items()}
+        for runs in results
+        for row in runs
+    ]
     columns = dict.fromkeys(["agent", "task", *cells[0].varied, "seed", *FIGURES, "error"])
     files = [storage.write(folder / "runs.csv", storage.as_csv(list(columns), rows))]
     with windows.styled():
-        files.append(windows.save(against_steps(cells, results, shown), folder / "success_by_steps.png"))
+        files.append(
+            windows.save(against_steps(cells, results, shown), folder / "success_by_steps.png")
+        )
         files.append(windows.save(against_cases(cells, results, shown), folder / "success.png"))
     return files

@@ -1,4 +1,4 @@
-"""TensorFlow, started quietly and on one thread. Importing this takes seconds, so only learning does."""
+"""TensorFlow, started quietly and on one thread. It takes seconds: only learning imports it."""
 
 import contextlib
 import gc

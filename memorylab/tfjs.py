@@ -54,16 +54,27 @@ class LayersNet(Net):
         self.memory: list[Node] = []  # the next memory, if there is one
 
     def layer(
-        self, kind: str, inputs: Sequence[Node], width: int, weights: dict[str, Any] | None = None, **config: Any
+        self,
+        kind: str,
+        inputs: Sequence[Node],
+        width: int,
+        weights: dict[str, Any] | None = None,
+        **config: Any,
     ) -> Node:
         name = config.setdefault("name", f"{kind.lower()}_{len(self.layers)}")
         inbound = [[[node.name, 0, 0, {}] for node in inputs]] if inputs else []
-        self.layers.append({"name": name, "class_name": kind, "config": config, "inbound_nodes": inbound})
-        self.weights |= {f"{name}/{key}": np.asarray(values, "<f4") for key, values in (weights or {}).items()}
+        self.layers.append(
+            {"name": name, "class_name": kind, "config": config, "inbound_nodes": inbound}
+        )
+        self.weights |= {
+            f"{name}/{key}": np.asarray(values, "<f4") for key, values in (weights or {}).items()
+        }
         return Node(self, name, width)
 
     def source(self, name: str, width: int) -> Node:
-        return self.layer("InputLayer", [], width, name=name, batch_input_shape=[None, width], dtype="float32")
+        return self.layer(
+            "InputLayer", [], width, name=name, batch_input_shape=[None, width], dtype="float32"
+        )
 
     def rescale(self, x: Node, gain: Any, offset: Any, shift: Any = 0, **config: Any) -> Node:
         """(x - shift) * gain + offset, which is what a trained batch normalisation does."""
@@ -72,7 +83,10 @@ class LayersNet(Net):
         return self.layer("BatchNormalization", [x], x.width, weights, epsilon=0.5, **config)
 
     def dense(self, name: str, x: Node, units: int) -> Node:
-        weights = {"kernel": self.learned[name], "bias": self.learned.get(f"{name}.bias", np.zeros(units))}
+        weights = {
+            "kernel": self.learned[name],
+            "bias": self.learned.get(f"{name}.bias", np.zeros(units)),
+        }
         return self.layer("Dense", [x], units, weights, units=units)
 
     def activate(self, function: str, x: Node) -> Node:
@@ -85,7 +99,9 @@ class LayersNet(Net):
     def columns(self, x: Node, first: int, width: int) -> Node:
         image = self.layer("Reshape", [x], x.width, target_shape=[x.width, 1, 1])
         cropping = [[first, x.width - first - width], [0, 0]]
-        return self.layer("Flatten", [self.layer("Cropping2D", [image], width, cropping=cropping)], width)
+        return self.layer(
+            "Flatten", [self.layer("Cropping2D", [image], width, cropping=cropping)], width
+        )
 
     def split(self, x: Node, parts: int) -> Sequence[Node]:
         width = x.width // parts
@@ -105,8 +121,12 @@ class LayersNet(Net):
     def duel(self, x: Node) -> Node:
         value, advantage = self.columns(x, 0, 1), self.columns(x, 1, self.actions)
         if self.settings.dueling != "naive":
-            pool = "GlobalMaxPooling1D" if self.settings.dueling == "max" else "GlobalAveragePooling1D"
-            column = self.layer("Reshape", [advantage], self.actions, target_shape=[self.actions, 1])
+            pool = (
+                "GlobalMaxPooling1D" if self.settings.dueling == "max" else "GlobalAveragePooling1D"
+            )
+            column = self.layer(
+                "Reshape", [advantage], self.actions, target_shape=[self.actions, 1]
+            )
             value = value - self.layer(pool, [column], 1)
         return advantage + value
 
@@ -122,7 +142,9 @@ def convert(agent: NetworkAgent) -> tuple[dict[str, Any], bytes]:
         "input_layers": [[node.name, 0, 0] for node in net.inputs],
         "output_layers": [[node.name, 0, 0] for node in outputs],
     }
-    listed = [{"name": name, "shape": w.shape, "dtype": "float32"} for name, w in net.weights.items()]
+    listed = [
+        {"name": name, "shape": w.shape, "dtype": "float32"} for name, w in net.weights.items()
+    ]
     model = {
         "format": "layers-model",
         "generatedBy": "MemoryLab",

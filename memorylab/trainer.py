@@ -21,7 +21,7 @@ from memorylab.run import Run
 
 @contextlib.contextmanager
 def interruptions() -> Iterator[list[int]]:
-    """Note Ctrl-C and SIGTERM, so that a round can finish and be saved. A third one acts at once."""
+    """Note Ctrl-C and SIGTERM, so that a round can end and be saved. A third acts at once."""
     received: list[int] = []
 
     def note(number: int, frame: Any) -> None:
@@ -64,7 +64,9 @@ class Trainer:
         for callback in self.callbacks:
             self.stopping |= getattr(callback, hook)(self.run, *news) is True
 
-    def train(self, steps: int | None, early_stop: bool, save: Callable[[], None] | None = None) -> None:
+    def train(
+        self, steps: int | None, early_stop: bool, save: Callable[[], None] | None = None
+    ) -> None:
         """Learn for `steps` more, or for the budget. Saves on the way and at any kind of end."""
         run, settings = self.run, self.run.settings
         goal = run.asked + (steps or settings.steps)
@@ -92,7 +94,9 @@ class Trainer:
             run.asked = min(run.steps, goal)
             self.checkpoint(save)
         if signals:
-            raise KeyboardInterrupt(f"The run is saved at step {run.steps:,}: M goes on from there.")
+            raise KeyboardInterrupt(
+                f"The run is saved at step {run.steps:,}: M goes on from there."
+            )
 
     def round(self) -> None:
         run, rollout, moves = self.run, self.rollout, []
@@ -126,13 +130,15 @@ class Trainer:
         settings, grades = self.run.settings, self.grades
         if len(grades) < settings.patience:
             return False
-        if settings.stop_return is not None and all(g.earned >= settings.stop_return for g in grades):
+        if settings.stop_return is not None and all(
+            g.earned >= settings.stop_return for g in grades
+        ):
             return True
         if settings.stop_steps is not None and all(g.steps <= settings.stop_steps for g in grades):
             return True
         if not (early_stop and all(grade.solved for grade in grades)):
             return False
-        # Against a fixed threshold, luck in the episodes counts too: clear it by the pooled interval.
+        # Against a fixed threshold, episodes can be lucky too: clear it by the pooled interval.
         doubt = math.hypot(*(grade.margin for grade in grades)) / len(grades)
         threshold = self.run.problem.threshold
         return threshold is None or bool(np.mean([g.earned for g in grades]) - doubt >= threshold)

@@ -95,7 +95,7 @@ class WorldCopies(Copies):
         self.all_legal = np.ones((self.size, world.spaces.actions), bool)
 
     def restart(self, rows: Array) -> None:
-        n = np.count_nonzero(rows)
+        n = int(np.count_nonzero(rows))
         if count(self.waiting) < n:
             self.waiting = draw_starts(self.env, n, self.rng, self.purpose)
         self.put(rows, take(self.waiting, slice(n)))
@@ -143,7 +143,9 @@ class World(Problem):
 
     def __init__(self, env: Env) -> None:
         if env.horizon > MAX_EPISODE:
-            raise Mistake(f"episodes of {env.horizon:,} steps are over the limit of {MAX_EPISODE:,}")
+            raise Mistake(
+                f"episodes of {env.horizon:,} steps are over the limit of {MAX_EPISODE:,}"
+            )
         survey(env)  # refuses a world whose starts cannot be drawn
         self.env, self.horizon, self.action_names = env, env.horizon, env.actions
         self.spaces = describe(env.observation_space, Discrete(len(env.actions)))
@@ -154,7 +156,9 @@ class World(Problem):
         return (flat - lowest if any(lowest) else flat).astype(self.spaces.dtype)
 
     def copies(self, n: int, rng: Rng, purpose: Purpose, drawn: bool = False) -> WorldCopies:
-        return WorldCopies(self, take(draw_starts(self.env, n, rng, purpose), slice(n)), rng, purpose)
+        return WorldCopies(
+            self, take(draw_starts(self.env, n, rng, purpose), slice(n)), rng, purpose
+        )
 
     def episodes(self, exam: Exam, rng: Rng) -> Iterator[Copies]:
         starts = exam_starts(self.env, exam)

@@ -82,17 +82,25 @@ def test_hold_repeats_random_actions():
     ],
     ids=str,
 )
-def test_a_learning_option_changes_what_is_learned(change, cache={}):  # noqa: B006
-    def q(**given):
-        return learned("gru", "L8g23", 600, **BASE | {"average": 1} | given).test().table.learned
-
-    if not cache:
-        cache["usual"] = q()
-        assert np.array_equal(q(), cache["usual"])
-    assert np.abs(q(**change) - cache["usual"]).max() > 1e-5
+def test_a_learning_option_changes_what_is_learned(change, usual_q):
+    assert np.abs(q_after(**change) - usual_q).max() > 1e-5
 
 
-@pytest.mark.parametrize(("dueling", "expected"), [("avg", [9, 11]), ("max", [8, 10]), ("naive", [11, 13])])
+def q_after(**given):
+    plain = BASE | {"average": 1, "prioritized": False}
+    return learned("gru", "L8g23", 600, **plain | given).test().table.learned
+
+
+@pytest.fixture(scope="module")
+def usual_q():
+    q = q_after()
+    assert np.array_equal(q_after(), q)
+    return q
+
+
+@pytest.mark.parametrize(
+    ("dueling", "expected"), [("avg", [9, 11]), ("max", [8, 10]), ("naive", [11, 13])]
+)
 def test_dueling_heads(dueling, expected):
     agent = build("qnet", BANDIT, dueling=dueling).agent
     weights = agent.get_weights()
@@ -123,13 +131,18 @@ def test_hard_and_soft_target_updates():
     agent = (run := build("qnet", BANDIT, target_update=0.25, **BASE)).agent
     before = agent.weights["target"].copy()
     Trainer(run).round()
-    assert agent.weights["target"] == pytest.approx(0.75 * before + 0.25 * agent.weights["online"], abs=1e-6)
+    assert agent.weights["target"] == pytest.approx(
+        0.75 * before + 0.25 * agent.weights["online"], abs=1e-6
+    )
 
 
 def test_huber_loss_shrugs_off_outliers():
     env = Scripted(pay=lambda env, a: 10.0 * (env.episode % 10 == 0), actions=spaces.Discrete(1))
     given = BASE | QUIET | {"batch_size": 256, "anneal_steps": 4000}
-    values = [Policy(learned("qnet", env, 5000, huber=h, **given).agent).q_values(0)[0] for h in (None, 0.9)]
+    values = [
+        Policy(learned("qnet", env, 5000, huber=h, **given).agent).q_values(0)[0]
+        for h in (None, 0.9)
+    ]
     assert values == pytest.approx([1, 0.1], abs=0.15)  # the mean; and 0.1 * 0.9 = 0.9 * Q
 
 
@@ -146,7 +159,10 @@ def test_memory_interval_skips_moves_without_joining_them():
 
 
 def test_without_replay_only_the_latest_round_is_learned():
-    assert set(learned_from(learned("qnet", COUNTING, 180, replay=False, **BASE).agent)[0]) == {16, 17}
+    assert set(learned_from(learned("qnet", COUNTING, 180, replay=False, **BASE).agent)[0]) == {
+        16,
+        17,
+    }
 
 
 @pytest.mark.parametrize(("alpha", "beta"), [(1, 0), (0.5, 1)])
@@ -203,7 +219,9 @@ def test_callbacks_hear_everything_and_can_stop():
             self.evaluations.append(row["steps"])
             return run.steps == 400
 
-    memorylab.train("q", COUNTING, copies=10, round_length=1, eval_interval=200, callbacks=[Listener()])
+    memorylab.train(
+        "q", COUNTING, copies=10, round_length=1, eval_interval=200, callbacks=[Listener()]
+    )
     assert (Listener.episodes, Listener.evaluations) == ([(20, 20)] * 20, [0, 200, 400])
 
 
@@ -218,7 +236,10 @@ def test_an_early_stop_needs_several_good_evaluations(rule):
 
 def test_steps_turn_off_a_presets_early_stop():
     stopped = sim("gym q FrozenLake-v1 L --json").json["steps"]
-    assert sim(f"gym q FrozenLake-v1 L --json --steps {stopped + 20_000}").json["steps"] >= stopped + 20_000
+    assert (
+        sim(f"gym q FrozenLake-v1 L --json --steps {stopped + 20_000}").json["steps"]
+        >= stopped + 20_000
+    )
 
 
 def test_log_levels():
@@ -228,7 +249,9 @@ def test_log_levels():
 
     assert lines("log=quiet") == []
     assert len(lines("log=episode")) > 200
-    assert ["loss" in line and "mean_q" in line for line in lines("log=interval", "log_interval=500")] == [True] * 2
+    assert [
+        "loss" in line and "mean_q" in line for line in lines("log=interval", "log_interval=500")
+    ] == [True] * 2
 
 
 def test_tensorboard_gets_the_history():
@@ -236,7 +259,9 @@ def test_tensorboard_gets_the_history():
 
     result = memorylab.train("q", "L8g23", steps=1000, tensorboard=True)
     (file,) = Path(result["run"], "tensorboard").iterdir()
-    events = [e for e in EventFileLoader(str(file)).Load() for v in e.summary.value if v.tag == "return"]
+    events = [
+        e for e in EventFileLoader(str(file)).Load() for v in e.summary.value if v.tag == "return"
+    ]
     assert [event.step for event in events] == [row["steps"] for row in result.history]
 
 

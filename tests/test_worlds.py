@@ -128,4 +128,4 @@ def test_graded_layouts_are_never_trained_on():
     trained = draw_starts(env, 200_000, np.random.default_rng(0), "training")
     exams = [exam_starts(env, Exam(3000, purpose)) for purpose in ("validation", "test")]
     a, b, c = (set(state_fingerprints(starts).tolist()) for starts in (trained, *exams))
-    assert not (a & b or a & c or b & c)
+    assert len(a | b | c) == len(a) + len(b) + len(c)

@@ -1,0 +1,52 @@
+"""One feature of the Python interface, n times: python benchmarks/calls.py FEATURE N"""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+from env_swamptour import TaskType
+from memorylab import api, solver
+from memorylab.gym_adapter import GymTask
+from memorylab.problem import Exam
+
+
+def solve(n: int) -> None:
+    solver.layout_optimum(TaskType.ruin_2swamp.value, Exam(n, "test"))
+
+
+def load(n: int) -> None:
+    for _ in range(n):
+        api.load("agt_data/corridor/L8g23/gru")
+
+
+def act(n: int) -> None:
+    policy, seen = api.load("agt_data/corridor/L8g23/gru"), np.zeros(8, int)
+    for _ in range(n):
+        policy.act(seen)
+
+
+def wrapper(n: int) -> None:
+    env = gymnasium.make("MemoryLab/ruin_2swamp-v0")
+    env.reset(seed=0)
+    for action in np.random.default_rng(0).integers(3, size=n).tolist():
+        if any(env.step(action)[2:4]):
+            env.reset()
+
+
+def adapter(n: int) -> None:
+    rng = np.random.default_rng(0)
+    copies, rows = GymTask("CartPole-v1").copies(20, rng, "training"), np.ones(20, bool)
+    for action in rng.integers(2, size=(n // 20, 20)):
+        copies.restart(np.logical_or(*copies.advance(action, rows)[1:]))
+        copies.observe()
+
+
+if __name__ == "__main__":
+    began = time.perf_counter()
+    {f.__name__: f for f in (solve, load, act, wrapper, adapter)}[sys.argv[1]](int(sys.argv[2]))
+    print(json.dumps({"inside": time.perf_counter() - began}))

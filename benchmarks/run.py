@@ -1,0 +1,229 @@
+"""Every figure of docs/benchmarks.md, as Markdown tables: python benchmarks/run.py [SECTION...]
+
+Each measurement is a whole process, alone on the machine, and pinned to one core where the
+system allows it. It needs the `benchmark` extra.
+"""
+
+import contextlib
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import psutil
+
+HERE = Path(__file__).resolve().parent
+FIRST_SEED = 1000  # no preset was tuned on seeds from here on
+Result = dict[str, Any]
+Rows = Iterator[Sequence[Any]]
+
+
+def measure(*words: Any, pinned: bool = True) -> Result:
+    """What Python printed as JSON, with its wall time and the peak memory of its process tree."""
+    with tempfile.TemporaryFile("w+") as printed:
+        began, peak = time.perf_counter(), 0
+        process = psutil.Popen([sys.executable, *map(str, words)], stdout=printed)
+        if pinned and hasattr(process, "cpu_affinity"):
+            process.cpu_affinity(process.cpu_affinity()[-1:])
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                family = [process, *([] if pinned else process.children(recursive=True))]
+                peak = max(peak, sum(member.memory_info().rss for member in family))
+            time.sleep(0.02)
+        wall = time.perf_counter() - began
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, str(words))
+        printed.seek(0)
+        return json.loads(printed.read() or "{}") | {"wall": wall, "MB": peak / 1e6}
+
+
+def sim(line: str, pinned: bool = True) -> Result:
+    world, *words = line.split()
+    return measure(HERE.parent / f"sim_{world}.py", *words, "--json", "--no-show", pinned=pinned)
+
+
+def seeds(n: int) -> range:
+    return range(FIRST_SEED, FIRST_SEED + n)
+
+
+def span(values: Sequence[float], form: str) -> str:
+    return " to ".join(dict.fromkeys(format(value, form) for value in (min(values), max(values))))
+
+
+def startup() -> Rows:
+    yield "command", "s", "MB", "against", "s", "ratio"
+    for agent, task, imports in (
+        ("q", "L8g23v", "numpy, matplotlib.pyplot"),
+        ("gru", "L8g23", "tensorflow"),
+    ):
+        pairs = [
+            (sim(f"corridor {agent} {task} L"), measure("-c", f"import {imports}"))
+            for _ in range(5)
+        ]
+        ours, base = (median(run["wall"] for run in side) for side in zip(*pairs, strict=True))
+        row = f"{ours:.2f}", f"{pairs[0][0]['MB']:.0f}", f"`import {imports}`", f"{base:.2f}"
+        yield f"`{agent} {task} L`", *row, f"{ours / base:.2f}"
+
+
+def peers() -> Rows:
+    yield "task", "score", "peer", "reached", "median s", "ours reached", "median s", "ratio"
+    for line, method, score, n, cap in (
+        ("gym qnet CartPole-v1", "dqn", 500, 5, 60),
+        ("corridor gru L8g34567", "ppo", 1, 3, 30),
+        ("recall gru chain100", "ppo", 1, 3, 30),
+        ("swamptour gru ruin_2swamp", "ppo", 1.1, 2, 90),
+    ):
+        world, _, task = line.split()
+        name = task if world == "gym" else f"env_{world}:MemoryLab/{task}-v0"
+        stop = f"--set stop_return={score}" + " --set stop_when_solved=false" * (world == "gym")
+        theirs = [measure(HERE / "peers.py", method, name, score, seed, cap) for seed in seeds(n)]
+        ours = [sim(f"{line} L --seed {seed} {stop}") for seed in seeds(n)]
+        reached = [sum(run["return"] >= score for run in side) for side in (theirs, ours)]
+        slow, fast = (median(run["wall"] for run in side) for side in (theirs, ours))
+        capped = reached[0] <= n / 2
+        peer = (
+            {"dqn": "DQN", "ppo": "RecurrentPPO"}[method],
+            f"{reached[0]}/{n}",
+            f"{'> ' * capped}{slow:.1f}",
+        )
+        yield (
+            task,
+            score,
+            *peer,
+            f"{reached[1]}/{n}",
+            f"{fast:.1f}",
+            f"{'< ' * capped}{fast / slow:.2f}",
+        )
+
+
+def presets() -> Rows:
+    yield "run", "solved", "return", "share of optimum", "steps", "s", "MB"
+    for line, n in (
+        ("swamptour gru ruin_2swamp", 2),
+        ("swamptour lstm ruin_2swamp", 1),
+        ("swamptour qnet ruin_1swamp", 2),
+        ("swamptour qnet many_swamp", 2),
+        ("swamptour gru many_swamp", 1),
+        ("swamptour q many_swamp", 1),
+        ("gridworld qnet gem4x4", 2),
+        ("corridor gru L8g34567", 2),
+        ("corridor gru L20g10to19", 2),
+        ("recall gru chain100", 2),
+        ("recall gru chain1000", 2),
+        ("recall gru tmaze250", 2),
+        ("recall gru tmaze1500", 1),
+        ("gym gru popgym:popgym-RepeatFirstEasy-v0", 1),
+        ("gym gru popgym:popgym-PositionOnlyCartPoleEasy-v0", 1),
+    ):
+        stop = " --set stop_return=0.99" * ("popgym" in line)  # they register no threshold
+        runs = [sim(f"{line} L --seed {seed} --dir {seed}{stop}") for seed in seeds(n)]
+        graded = runs
+        if line.startswith("swamptour"):  # a finer grade than L's own, on other layouts, untimed
+            graded = [
+                sim(f"{line} E --episodes 5000 --seed {seed} --dir {seed}") for seed in seeds(n)
+            ]
+        shares = [run["return"] / run["optimal_return"] for run in graded if run["optimal_return"]]
+        yield (
+            f"`{line.split(' ', 1)[1]}`",
+            "-" if runs[0]["solved"] is None else f"{sum(run['solved'] for run in graded)}/{n}",
+            span([run["return"] for run in graded], ".3f"),
+            span(shares, ".1%") if shares else "-",
+            *(
+                span([run[key] for run in runs], form)
+                for key, form in (("steps", ","), ("wall", ".1f"), ("MB", ".0f"))
+            ),
+        )
+
+
+def reliability() -> Rows:
+    """Success over many seeds. These are sweeps, on every core."""
+    yield "run", "solved", "median solved_at", "most steps", "largest Q error", "sweep s", "MB"
+    corridors = ("L8g23", "L8g34", "L8g45", "L8g56", "L8g67", "L8g34567")
+    for line, n in (
+        *((f"corridor {agent} {task}", 50) for agent in ("gru", "lstm") for task in corridors),
+        *((f"swamptour {a} Tmaze_{t}", 20) for a in ("gru", "lstm") for t in ("both", "either")),
+        *((f"recall gru {task}", 10) for task in ("chain100", "chain1000", "tmaze250")),
+        *[
+            ("corridor gru L20g10to19", 10),
+            ("recall gru tmaze1500", 5),
+            ("gym qnet CartPole-v1", 10),
+        ],
+    ):
+        sweep = sim(f"{line} S --seed {FIRST_SEED} --seeds {n}", pinned=False)
+        runs = sweep["runs"]
+        errors = [run["q_error"] for run in runs if run["q_error"] is not None]
+        yield (
+            f"`{line.split(' ', 1)[1]}`",
+            f"{sum(run['solved'] for run in runs)}/{n}",
+            f"{median(float('inf') if run['solved_at'] is None else run['solved_at'] for run in runs):,.0f}",
+            f"{max(run['steps'] for run in runs):,}",
+            f"{max(errors):.3f}" if errors else "-",
+            f"{sweep['wall']:.0f}",
+            f"{sweep['MB']:.0f}",
+        )
+
+
+def features() -> Rows:
+    yield "feature", "size", "s", "MB", "ten times: s", "MB"
+    for what, line, size in (
+        ("L, gru: steps", "corridor gru L8g23 L --steps {n} --dir {n}", 10_000),
+        ("M, gru: steps", "corridor gru L8g23 M --steps {n} --dir {n}", 10_000),
+        ("G: steps before", "corridor gru L8g23 G --dir {n}", 10_000),
+        ("X: steps before", "corridor gru L8g23 X --dir {n}", 10_000),
+        ("A: episodes", "corridor gru L8g23 A --episodes {n} --dir 10000", 4),
+        ("L, q: steps", "swamptour q ruin_2swamp L --steps {n}", 300_000),
+        (
+            "L, q: cells of the grid",
+            "swamptour q ruin_2swamp L --steps 300000 --dir grid --set size={side}",
+            25,
+        ),
+        ("E: layouts", "swamptour q ruin_2swamp E --episodes {n}", 1000),
+        ("S: seeds", "corridor q L8g23 S --seeds {n} --dir {n}", 10),
+    ):
+        runs = [sim(line.format(n=n, side=round(n**0.5))) for n in (size, 10 * size)]
+        yield (
+            what,
+            f"{size:,}",
+            *(f"{run[k]:{f}}" for run in runs for k, f in (("wall", ".1f"), ("MB", ".0f"))),
+        )
+    sim("corridor gru L8g23 L")
+    for what, size in (
+        ("solve", 1000),
+        ("load", 10),
+        ("act", 10_000),
+        ("wrapper", 10_000),
+        ("adapter", 20_000),
+    ):
+        runs = [measure(HERE / "calls.py", what, n) for n in (size, 10 * size)]
+        yield (
+            f"`{what}`",
+            f"{size:,}",
+            *(f"{run[k]:{f}}" for run in runs for k, f in (("inside", ".2f"), ("MB", ".0f"))),
+        )
+    runs = [sim("swamptour gru ruin_2swamp L --steps 300000", pinned) for pinned in (True, False)]
+    yield (
+        "L, gru: one core, then all",
+        "300,000",
+        *(f"{run[k]:{f}}" for run in runs for k, f in (("wall", ".1f"), ("MB", ".0f"))),
+    )
+
+
+def main() -> None:
+    sections = {f.__name__: f for f in (startup, peers, presets, reliability, features)}
+    if unknown := set(sys.argv[1:]) - set(sections):
+        sys.exit(f"unknown section {unknown.pop()!r}: choose from {', '.join(sections)}")
+    for name in sys.argv[1:] or sections:
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            print(f"\n## {name}\n")
+            for number, row in enumerate(sections[name]()):
+                rule = "\n" + "|---" * len(row) + "|" if number == 0 else ""
+                print(f"| {' | '.join(map(str, row))} |{rule}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,180 @@
+"""The arithmetic of learning, and that every agent learns with its preset."""
+
+import numpy as np
+import pytest
+from helpers import ROOT, build, learned, sim
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import memorylab
+from memorylab import gradients, targets
+from memorylab.layers import Shapes
+from memorylab.optimizers import OPTIMIZERS
+from memorylab.tensor import tf
+from memorylab.trainer import Trainer
+
+
+@pytest.mark.parametrize(
+    ("trace", "n_step", "expected"),
+    [
+        ([0, 0, 0], None, [6, 12, 18]),
+        ([1, 1, 1], None, [6.5, 11, 18]),
+        ([1, 1, 1], 2, [7, 11, 18]),
+        ([0.5, 0.5, 0.5], None, [6.375, 11.5, 18]),
+        ([1, 0, 1], None, [7, 12, 18]),
+    ],
+)
+def test_lambda_returns(trace, n_step, expected):
+    arrays = [1, 2, 3], [0.5] * 3, [10, 20, 30], trace
+    found = targets.lambda_returns(*(tf.constant(a, tf.float32) for a in arrays), n_step)
+    assert found.numpy().tolist() == expected
+
+
+def test_huber():
+    assert targets.huber(tf.constant([0.5, -3]), 1.0).numpy().tolist() == [0.125, 2.5]
+    assert targets.huber(tf.constant([-3.0]), np.inf).numpy().tolist() == [4.5]
+
+
+@pytest.mark.parametrize(
+    ("name", "step"), [("sgd", [3, -0.5]), ("rmsprop", [1, -1]), ("adam", [1, -1])]
+)
+def test_first_step_of_an_optimizer(name, step):
+    optimizer = OPTIMIZERS[name](Shapes(("w",), ((2,),)))
+    assert optimizer.step(np.array([3, -0.5], np.float32)) == pytest.approx(step)
+
+
+def test_soap_is_not_slowed_by_correlated_inputs():
+    rng = np.random.default_rng(0)
+    turn = np.linalg.qr(rng.normal(size=(8, 8)))[0]
+    x, wanted = rng.normal(size=(200, 8)) * np.logspace(0, -3, 8) @ turn, rng.normal(size=(8, 2))
+
+    def distance(name):
+        optimizer, w = OPTIMIZERS[name](Shapes(("w",), ((8, 2),))), np.zeros((8, 2))
+        for _ in range(400):
+            w -= 0.02 * optimizer.step((x.T @ x @ (w - wanted)).ravel()).reshape(8, 2)
+        return np.abs(w - wanted).max()
+
+    assert distance("soap") < 0.3 * distance("adam")
+
+
+def one_update(agent, task, **given):
+    """An agent, and a function from its weights to the gradient, loss, Q-values and targets."""
+    run = build(agent, task, warmup=10**9, rescale=False, prioritized=False, **given)
+    Trainer(run).train(300, False)
+    agent = run.agent
+    agent.weights["online"] += agent.rng.normal(0, 0.2, len(agent.weights["online"]))
+    batch, _ = agent.replay.sample(3, 9, agent.rng)
+    numbers = np.array(gradients.Numbers(0.9, 0.5, 0, np.inf, 0), np.float32)
+
+    def compute(weights):
+        scaled = batch._replace(inputs=agent.scaled(batch.inputs))
+        arrays = weights, agent.weights["target"], numbers, *scaled
+        return gradients.compute(agent.network, agent.settings, agent.shapes, *arrays)
+
+    return agent, batch, compute
+
+
+@settings(max_examples=10)
+@given(
+    name=st.sampled_from(["qnet", "gru", "lstm"]),
+    task=st.sampled_from(["L8g23", "island"]),
+    activation=st.sampled_from(["relu", "tanh", "sigmoid", "elu"]),
+    dueling=st.sampled_from([None, "avg", "max", "naive"]),
+    layers=st.lists(st.integers(2, 9), max_size=2),
+    layer_norm=st.booleans(),
+    window=st.integers(1, 3),
+)
+def test_stepwise_and_unrolled_q_values_agree(name, task, **given):
+    agent, batch, compute = one_update(name, task, **given)
+    unrolled, memory = compute(agent.weights["online"])[2], batch.memory
+    for t, expected in enumerate(unrolled):
+        q, memory = agent.training_q_values(batch.inputs[t], memory * ~batch.first[t, :, None])
+        assert q[np.arange(3), batch.action[t]] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["gru", "lstm"])
+def test_backpropagation_through_time_matches_finite_differences(name):
+    agent, batch, compute = one_update(name, "L8g23", activation="tanh", epsilon=1)
+    weights = agent.weights["online"]
+    gradient, _, _, returns = compute(weights)
+
+    def loss(at):
+        return np.sum(batch.weight[:-1] * (returns - compute(at)[2]) ** 2 / 2)
+
+    for part in agent.shapes.names:
+        nudge = np.zeros_like(weights)
+        agent.shapes.views(nudge)[part][:] = agent.shapes.views(gradient)[part]
+        nudge *= 0.01 / np.linalg.norm(nudge)
+        slope = (loss(weights + nudge) - loss(weights - nudge)) / 2
+        assert slope == pytest.approx(gradient @ nudge, rel=0.02), part
+
+
+def test_xla_changes_nothing_but_rounding():
+    results = [
+        compute(a.weights["online"])
+        for a, _, compute in (one_update("gru", "L8g23", xla=x) for x in (True, False))
+    ]
+    assert results[0][0] == pytest.approx(results[1][0], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("agent", "task"),
+    [
+        ("q", "L8g23v"),
+        ("qnet", "L8g23v"),
+        ("gru", "L8g23"),
+        ("lstm", "L8g23"),
+        ("q", "island"),
+        ("q", "maze3x4"),
+        ("qnet", "maze3x4"),
+    ],
+)
+def test_presets_learn_the_true_q_values(agent, task):
+    grade = learned(agent, task, **{} if agent == "q" else {"xla": None}).test()
+    assert grade.solved
+    assert grade.q_error < 0.01
+
+
+@pytest.mark.parametrize(
+    ("agent", "task"),
+    [
+        ("gru", "L8g34567"),
+        ("gru", "Tmaze_both"),
+        ("lstm", "Tmaze_either"),
+        ("q", "silent_ruin"),
+        ("q", "open_field"),
+        ("gru", "chain100"),
+        ("gru", "tmaze50"),
+        ("qnet", "CartPole-v0"),
+    ],
+)
+def test_presets_solve(agent, task):
+    assert learned(agent, task, **{} if agent == "q" else {"xla": None}).test().solved
+
+
+@pytest.mark.parametrize("agent", ["q", "qnet"])
+@pytest.mark.parametrize(("task", "ceiling"), [("L8g23", 0.5), ("L8g34567", 0.2)])
+def test_no_memory_never_passes_the_ceiling(agent, task, ceiling):
+    for seed in range(2):
+        assert max(row["return"] for row in learned(agent, task, 4000, seed).history) == ceiling
+
+
+def test_sarsa_takes_the_detour_and_learns_the_values_of_its_exploring():
+    result = memorylab.train("sarsa", "island", epsilon=0.2)
+    assert result.policy.q_values(0) == pytest.approx([-4.33, 1.71], abs=0.3)
+    assert result["return"] == 2
+    assert result["q_error"] < 0.3
+
+
+def test_the_textbook_config_solves_the_maze():
+    result = sim("gridworld qnet maze3x4 L --json --config", ROOT / "docs/textbook.toml").json
+    assert result["solved"]
+    assert memorylab.load(result["run"]).q_values(8).max() == pytest.approx(0.6561, abs=0.01)
+
+
+def test_a_table_grows_and_evaluation_leaves_it_alone():
+    run = learned("q", "ruin_1swamp", 20_000)
+    before = run.agent.get_weights()
+    run.test()
+    assert len(before["q"]) > 5000
+    assert np.array_equal(before["q"], run.agent.get_weights()["q"])

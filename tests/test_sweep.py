@@ -1,0 +1,136 @@
+"""S, in local processes and on a real Dask cluster."""
+
+import csv
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, checkpoint, finished, same, sim, spawn, until
+
+from memorylab import storage
+from memorylab.sweep_report import wilson
+
+TRAPS = """
+import os
+import agt_q
+
+class Agent(agt_q.Agent):
+    def update(self, move, steps):
+        if self.settings.gamma == 0.1:
+            raise ZeroDivisionError("=a bug")
+        if self.settings.gamma == 0.2:
+            os._exit(9)
+        return super().update(move, steps)
+"""
+
+
+def kept():
+    return {
+        file: file.stat().st_mtime_ns
+        for file in Path().glob("agt_data/*/sweeps/*/seed*/result.json")
+    }
+
+
+def test_wilson_intervals():
+    assert wilson(50, 50) == pytest.approx([0.9287, 1], abs=1e-4)
+    assert wilson(3, 10) == pytest.approx([0.1078, 0.6032], abs=1e-4)
+
+
+def test_a_seed_gives_the_same_in_a_sweep_as_alone():
+    result = sim("corridor q,gru L8g23 S --seeds 2 --steps 2000 --jobs 1 --json").json
+    assert [Path(file).suffix for file in result["files"]] == [".csv", ".png", ".png"]
+    assert [run["solved"] for run in result["runs"]] == [False, False, True, True]
+    for run in result["runs"][1::2]:
+        alone = sim(f"corridor {run['agent']} L8g23 L --seed 1 --steps 2000 --json").json
+        assert same(checkpoint(run["run"])["weights"], checkpoint(alone["run"])["weights"])
+        assert run["solved_at"] == alone["solved_at"]
+
+
+def test_vary_and_never_a_stale_result():
+    line = "corridor q L8g23 S --seeds 2 --steps 2000 --vary window=1,3 --json"
+    result = sim(line).json
+    with open(result["files"][0]) as table:
+        rows = [(row["window"], row["return"]) for row in csv.DictReader(table)]
+    assert rows == [("1", "0.5")] * 2 + [("3", "1.0")] * 2
+    before = kept()
+    assert sim(line).json == result
+    assert kept() == before
+    assert {run["return"] for run in sim(line, "--set", "hide_after=none").json["runs"]} == {1}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_an_interrupted_sweep_picks_up_the_rest():
+    line = "corridor q L8g23 S --seeds 12 --jobs 1 --json"
+    process = spawn(line)
+    until(kept)
+    process.send_signal(signal.SIGINT)
+    assert finished(process).status == 130
+    before = kept()
+    assert 0 < len(before) < 12
+    assert len(sim(line).json["runs"]) == 12
+    assert before.items() <= kept().items()
+
+
+def test_failing_runs_are_reported_and_lose_no_others():
+    Path("agt_traps.py").write_text(TRAPS)
+    said = finished(
+        spawn("corridor traps L8g23v S --seeds 1 --steps 2000 --vary gamma=0.1,0.2,0.9")
+    )
+    assert said.status == 1
+    assert "ZeroDivisionError" in said.err
+    assert "2 of 3 runs failed" in said.err
+    assert len(kept()) == 1
+    assert "1/1" in said.out
+
+
+def test_text_in_a_csv_stays_text():
+    assert storage.as_csv(["a", "b"], [{"a": "=1+1", "b": -1.5}]) == b"a,b\n'=1+1,-1.5\n"
+
+
+def test_a_cluster_finishes_although_a_worker_dies(tmp_path):
+    from distributed import Client
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    address, elsewhere = f"tcp://127.0.0.1:{port}", tmp_path / "another disk"
+    elsewhere.mkdir()
+
+    def dask(*words):
+        command = [
+            sys.executable,
+            "-m",
+            "dask",
+            *words,
+            "--host",
+            "127.0.0.1",
+            "--no-dashboard",
+            "--dashboard-address",
+            "127.0.0.1:0",
+        ]
+        environment = os.environ | {"PYTHONPATH": str(ROOT)}
+        return subprocess.Popen(command, cwd=elsewhere, env=environment, stderr=subprocess.DEVNULL)
+
+    processes = [dask("scheduler", "--port", str(port))]
+    try:
+        processes += [dask("worker", address, "--nthreads", "1", "--no-nanny") for _ in range(2)]
+        with Client(address, timeout=60) as client:
+            client.wait_for_workers(2, timeout=60)
+        processes.append(
+            sweep := spawn(f"corridor q L8g23v S --seeds 24 --json --cluster {address}")
+        )
+        until(kept)
+        processes[1].kill()
+        assert len(kept()) < 24
+        runs = finished(sweep).json["runs"]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+    assert [run["solved"] for run in runs] == [True] * 24
+    assert not list(elsewhere.glob("agt_data"))
+    alone = sim("corridor q L8g23v L --seed 23 --json").json
+    assert same(checkpoint(runs[23]["run"])["weights"], checkpoint(alone["run"])["weights"])
