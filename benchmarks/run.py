@@ -6,6 +6,7 @@ system allows it. It needs the `benchmark` extra.
 
 import contextlib
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -156,11 +157,12 @@ def reliability() -> Rows:
     ):
         sweep = sim(f"{line} S --seed {FIRST_SEED} --seeds {n}", pinned=False)
         runs = sweep["runs"]
+        since = [math.inf if run["solved_at"] is None else run["solved_at"] for run in runs]
         errors = [run["q_error"] for run in runs if run["q_error"] is not None]
         yield (
             f"`{line.split(' ', 1)[1]}`",
             f"{sum(run['solved'] for run in runs)}/{n}",
-            f"{median(float('inf') if run['solved_at'] is None else run['solved_at'] for run in runs):,.0f}",
+            f"{median(since):,.0f}",
             f"{max(run['steps'] for run in runs):,}",
             f"{max(errors):.3f}" if errors else "-",
             f"{sweep['wall']:.0f}",

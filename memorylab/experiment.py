@@ -54,7 +54,7 @@ def make_agent(kind: type[Agent], settings: Any, spaces: Spaces, horizon: int, s
 
 
 def new_run(names: Names, seed: int, given: Mapping[str, Any], task: Task = None) -> Run:
-    """Settings come from the class, the agent's defaults, the preset and the user: the last wins."""
+    """Settings come from the class, the agent's defaults, the preset and the user, in turn."""
     if seed < 0:
         raise Mistake(f"the seed is {seed}: it must be 0 or more")
     task, kind = find_task(names, task), catalog.agent_class(names.agent)

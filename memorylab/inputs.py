@@ -30,7 +30,7 @@ class Inputs:
         self.width = int(np.maximum(self.levels, 1).sum())  # once one-hot
 
     def blank(self, n: int) -> Array:
-        """Before an episode: quantities are 0, and discrete numbers -1, which is all zeros one-hot."""
+        """Before an episode: quantities are 0, and discrete numbers -1 (one-hot: all zeros)."""
         return np.tile(-(self.levels > 0).astype(self.dtype), (n, 1))
 
     def push(self, inputs: Array, observation: Array, action: Array | int) -> Array:

@@ -57,7 +57,8 @@ class NetworkAgent(Agent):
         self.seen = Moments(inputs.width)
         self.largest_reward = self.usual_target = self.owed = 0.0
         self.steps = self.updates = 0
-        flat = sketch.first_weights(rng, 2 * min(inputs.horizon, self.stride))
+        span = getattr(settings, "memory_span", None) or 2 * min(inputs.horizon, self.stride)
+        flat = sketch.first_weights(rng, span)
         unscaled = {"shift": np.zeros(inputs.width), "gain": np.ones(inputs.width), "scale": 1.0}
         self.set_weights({"layers": self.shapes.views(flat)} | unscaled)
 
@@ -235,7 +236,7 @@ class RecurrentAgent(NetworkAgent):
     def defaults(cls, episode_length: int, inputs: int) -> dict[str, Any]:
         """What a memory learns from is whole episodes, so most budgets count in those."""
         length = min(episode_length, LONGEST_PLANNED)
-        batch_size = max(1024, FEWEST_SEQUENCES * length)
+        batch_size = max(min(max(256, 16 * length), 1024), FEWEST_SEQUENCES * length)
         return {
             "steps": max(1_000_000, 6000 * length),
             "anneal_steps": max(300_000, 3000 * length),
@@ -243,7 +244,7 @@ class RecurrentAgent(NetworkAgent):
             "replay_size": replay_for(max(100_000, 1000 * length), inputs),
             "round_length": 10 * math.ceil(length / 200),
             "batch_size": batch_size,
-            "train_interval": max(128, batch_size // 4 * (length > 200)),
+            "train_interval": batch_size // (8 if length <= 200 else 4),
             "epsilon_start": 0.5,
             "epsilon_end": 0.2,
             "epsilon_spread": min(0.02, length**-2),  # some copies get through with no slip

@@ -32,7 +32,7 @@ USES_TEMPERATURE = ("boltzmann", "max_boltzmann", "boltzmann_gumbel")
 # What a saved run is built on, so that M cannot change it.
 FIXED = {"copies", "round_length", "window", "last_action", "action_repeat", "max_episode_steps"}
 FIXED |= {"layers", "head_layers", "activation", "layer_norm", "dueling", "rescale", "optimizer"}
-FIXED |= {"replay", "replay_size", "memory_units", "sequence_length"}
+FIXED |= {"replay", "replay_size", "memory_units", "memory_span", "sequence_length"}
 # What E, A, G and X can make use of.
 PLAYING = {"test_policy", "test_epsilon", "test_temperature", "boltzmann_clip", "test_episodes"}
 PLAYING |= {"eval_episodes"}
@@ -207,6 +207,9 @@ class RecurrentSettings(NetworkSettings):
     """For gru and lstm."""
 
     memory_units: Units = setting(32, "size of the memory")
+    memory_span: Steps | None = setting(
+        None, "steps that an untrained memory lasts; none: 2 episodes"
+    )
     sequence_length: int = setting(
         2048, "most steps that a gradient goes back", ge=1, le=MAX_EPISODE
     )

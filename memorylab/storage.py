@@ -125,7 +125,7 @@ def locked(folder: Path) -> Iterator[None]:
             f"cannot write in {folder.parent} ({error.strerror}): use another --dir"
         ) from error
     try:
-        for draft in folder.glob(f".{CHECKPOINT}.*.tmp"):  # left by a writer that was killed
+        for draft in folder.glob(".*.tmp"):  # left by a writer that was killed
             draft.unlink()
         yield
     finally:

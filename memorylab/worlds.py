@@ -1,5 +1,6 @@
 """Runs the rules of a `core.Env`: draws starts, keeps the clock and restarts finished episodes."""
 
+import math
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import Any
@@ -24,7 +25,8 @@ def odd_numbers(n: int) -> Array:
 def fingerprints(*columns: Array) -> Array:
     """A 64-bit hash of each row, taken across arrays of any type."""
     n = len(columns[0])
-    raw = [np.ascontiguousarray(column).reshape(n, -1).view(np.uint8) for column in columns]
+    rows = (np.ascontiguousarray(c).reshape(n, math.prod(c.shape[1:])) for c in columns)
+    raw = [part.view(np.uint8) for part in rows]
     padding = np.zeros((n, -sum(part.shape[1] for part in raw) % 8), np.uint8)
     words = np.concatenate([*raw, padding], axis=1).view(np.uint64)
     mix, weigh = odd_numbers(words.shape[1])

@@ -167,7 +167,7 @@ CLEAN = 'gamma = 0.5\npolicy = "softmax"\nmaze = """\nS.G\n.#.\n"""\n'
         CLEAN.replace("\n", "\r\n"),
         CLEAN.upper(),
         CLEAN.lower().replace("\n", "  \n\n  "),
-        CLEAN.replace(" ", "\u3000").replace("S.G", "\uff33 . G"),
+        CLEAN.replace(" ", "\u3000").replace("S.G", "\uff33 . G").replace(".#.", ". # ."),
     ],
 )
 def test_a_config_as_people_save_it(text):

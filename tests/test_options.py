@@ -78,7 +78,7 @@ def test_hold_repeats_random_actions():
         *({"double": False}, {"target_network": False}, {"target_update": 0.9}, {"gap": 0.5}),
         *({"n_step": 2}, {"trace": 0.1}, {"cut_traces": False}, {"average": 2}, {"gamma": 0.3}),
         *({"replay": False}, {"replay_size": 50}, {"batch_size": 64}, {"prioritized": True}),
-        *({"memory_units": 5}, {"sequence_length": 2}, {"last_action": True}),
+        *({"memory_units": 5}, {"memory_span": 2}, {"sequence_length": 2}, {"last_action": True}),
     ],
     ids=str,
 )
@@ -87,7 +87,7 @@ def test_a_learning_option_changes_what_is_learned(change, usual_q):
 
 
 def q_after(**given):
-    plain = BASE | {"average": 1, "prioritized": False}
+    plain = BASE | {"average": 1} | ({} if "replay" in given else {"prioritized": False})
     return learned("gru", "L8g23", 600, **plain | given).test().table.learned
 
 

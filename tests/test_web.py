@@ -46,10 +46,10 @@ def visit(browser, tmp_path):
             headers = {"Access-Control-Allow-Origin": "*"}
             route.fulfill(path=os.environ["TFJS"], headers=headers) if online else route.abort()
 
-        page.route("https://**", answer)
+        page.route(lambda url: url.startswith("https:"), answer)
         page.goto(f"http://127.0.0.1:{server.server_port}/{Path(folder).as_posix()}/")
         if works:
-            expect(page.locator("#game")).to_be_visible(timeout=30_000)
+            expect(page.locator("#game")).to_be_visible(timeout=15_000)
         return page
 
     yield go

@@ -31,7 +31,7 @@ async function loadTable(about) {
 async function loadNetwork(about) {
   await loadLibrary(about.library);
   await tf.setBackend("cpu"); // for one small step it beats the GPU, and keeps full precision
-  const model = await tf.loadLayersModel(about.model).catch(() => {
+  const model = await tf.loadLayersModel(`./${about.model}`).catch(() => {
     throw new Error("model.json or weights.bin is missing or damaged. Export again.");
   });
   const oneHot = (value, levels) => Array.from({ length: levels }, (_, level) => +(level === value));
