@@ -26,6 +26,7 @@ def preset(kind: str, task: Corridor) -> dict[str, Any]:
         | {
             "copies": 10,
             "hold": task.horizon,
+            "last_action": False,  # it is always "right"
             "round_length": 5,
             "layers": (32,),
             "head_layers": (32,),

@@ -8,7 +8,13 @@ from memorylab import cli
 
 def preset(kind: str, task: Maze | Gem) -> dict[str, Any]:
     """Settings for a "table", "network" or "recurrent" agent, on top of its defaults."""
-    settings = {"gamma": 0.9, "epsilon_start": 1, "epsilon_end": 0.3, "epsilon_spread": 1}
+    settings = {
+        "gamma": 0.9,
+        "epsilon_start": 1,
+        "epsilon_end": 0.3,
+        "epsilon_spread": 1,
+        "last_action": False,
+    }
     if isinstance(task, Maze):
         steps = task.tiles.size * (5000 if kind == "table" else 2000)
         settings |= {"hold": 1 if kind == "table" else max(task.tiles.shape)}

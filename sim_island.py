@@ -13,6 +13,7 @@ def preset(kind: str, task: Island) -> dict[str, Any]:
         "epsilon_start": 0.2,
         "epsilon_end": 0.2,
         "epsilon_spread": 1,
+        "last_action": False,
         "hold": 1,
     }
     if kind == "table":

@@ -19,11 +19,11 @@ def preset(kind: str, task: Chain | TMaze) -> dict[str, Any]:
     if kind != "recurrent":  # these cannot solve it, so they get just enough to show that
         return settings | {"steps": max(20_000, 500 * task.delay), "anneal_steps": 400 * episode}
     settings |= {"layers": (32,), "head_layers": (32,), "target_network": False}
-    if isinstance(task, Chain):
-        return settings | {"epsilon_spread": 1, "hold": 1}  # no slip can spoil an episode
-    # Only its own last action tells the robot that it has fallen behind. Most moves come after
-    # that, when all actions are alike, so in a long maze cut targets would be too short.
-    settings |= {"last_action": True, "cut_traces": episode < 100, "epsilon_end": 0.3}
+    if isinstance(task, Chain):  # only the last action matters, so no slip can spoil an episode
+        return settings | {"epsilon_spread": 1, "hold": 1, "last_action": False}
+    # Most moves come after the robot has fallen behind, when all actions are alike. So in a long
+    # maze, targets that are cut at exploring actions would be too short.
+    settings |= {"cut_traces": episode < 100, "epsilon_end": 0.3}
     return settings | {"gamma": 0.98 if episode < 500 else 0.99}
 
 

@@ -29,6 +29,14 @@ ENDLESS = {
     "gap": 0.5,
     "average": 100,
 }
+# A maze that is partly out of sight needs a larger memory, and one that changes at every step.
+MAPPING: dict[str, Any] = {
+    "memory_units": 80,
+    "memory_span": 6,
+    "layers": (64,),
+    "head_layers": (96,),
+}
+MAPPING |= {"gamma": 0.99, "gap": 0.7, "trace": 0.5}
 # With no memory and a narrow view, the next observation says little about what is left to earn.
 # So targets follow the real rewards of recent play to the episode's end.
 HALF_BLIND = {
@@ -56,9 +64,9 @@ def preset(kind: str, task: SwampTour) -> dict[str, Any]:
     if kind == "table":
         return budget(3_000_000) | {"gamma": 0.9, "copies": 1000, "learning_rate_decay": 0.2}
     if kind == "recurrent" and task.hides_layout:
-        return ENDLESS | budget(7_000_000) | {"last_action": True, "gamma": 0.95}
+        return ENDLESS | budget(6_500_000) | MAPPING
     if kind == "recurrent":
-        return ENDLESS | budget(2_400_000) | {"last_action": True}
+        return ENDLESS | budget(2_400_000)
     if task.hides_layout:
         return ENDLESS | budget(3_500_000) | HALF_BLIND
     return ENDLESS | budget(1_000_000) | {"n_step": 8}
@@ -69,10 +77,11 @@ def few_layouts(kind: str, task: SwampTour) -> dict[str, Any]:
     size = max(1, round(task.shape[0] * task.shape[1] / 25))
     settings = {"gamma": max(0.9, round(1 - 1 / task.limit, 4)), "epsilon_end": 0.3}
     if kind == "table":
-        return settings | budget(400_000 * size) | {"learning_rate_decay": 0.2}
+        settings |= {"epsilon_start": 0.5, "epsilon_end": 0.1, "learning_rate": 0.3}
+        return settings | budget(300_000 * size) | {"learning_rate_decay": 0.2}
     settings |= {"epsilon_start": 1, "epsilon_spread": 0.1, "hold": 3, "trace": 0.8}
     settings |= {"batch_size": 256, "train_interval": 32, "learning_rate": 0.003}
-    return settings | budget(40_000 * size)
+    return settings | budget(40_000 * size) | {"last_action": False}
 
 
 def main() -> None:

@@ -249,6 +249,7 @@ class RecurrentAgent(NetworkAgent):
             "epsilon_end": 0.2,
             "epsilon_spread": min(0.02, length**-2),  # some copies get through with no slip
             "hold": 4 * length,
+            "last_action": True,  # having none also marks the start of an episode
         }
 
     def batch_shape(self, longest: int) -> tuple[int, int]:

@@ -1,0 +1,87 @@
+"""The manual's commands and examples, on small budgets, and the installed wheel."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, TABLES
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"```(sh|python|toml)\n(.*?)```", re.S)
+# One process runs a whole page, so that TensorFlow loads once.
+RUNNER = """
+import runpy, sys
+for script, *words in {commands!r}:
+    sys.argv = [script, *words]
+    try:
+        runpy.run_path(script, run_name="__main__")
+    except SystemExit as end:
+        assert end.code == 0, sys.argv
+"""
+
+
+def shortened(line):
+    script, agents, task, process, *options = shlex.split(line)[1:]
+    if process in "LMS":
+        options += ["--steps", "300", "--set=eval_episodes=5", "--set=test_episodes=5"]
+        options += ["--set=xla=false"] * (not set(agents.split(",")) & set(TABLES))
+    options += {"S": ["--seeds", "1"], "A": ["--episodes", "1"]}.get(process, [])
+    return [script, agents, task.replace("L8g34,L8g45,L8g56,", ""), process, *options]
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=lambda p: p.name
+)
+def test_a_page_works_as_written(page):
+    for file in ROOT.glob("*.py"):
+        shutil.copy(file, ".")
+    for folder in ("memorylab", "docs"):
+        shutil.copytree(ROOT / folder, folder)
+    commands = []
+    for language, text in BLOCK.findall(page.read_text("utf-8")):
+        if language == "sh":
+            commands += map(shortened, re.findall(r"python sim_.*", text))
+        elif named := re.match(r"# (in )?(\S+\.\w+)\n", text):
+            before = Path(named[2]).read_text() if named[1] else "\n\nregister(TaskType)"
+            Path(named[2]).write_text(before.replace("\n\nregister(TaskType)", text))
+        else:
+            Path(name := f"example{len(commands)}.py").write_text(text)
+            commands.append([name])
+    assert commands
+    done = subprocess.run(
+        [sys.executable, "-c", RUNNER.format(commands=commands)], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r'(?:\]\(|src=")([^)":#]+)[)"#]', page.read_text("utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_wheel_runs_from_another_folder():
+    from hatchling.builders.wheel import WheelBuilder
+
+    (wheel,) = WheelBuilder(str(ROOT)).build(directory="dist", versions=["standard"])
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall("site")
+    (scripts,) = Path("site").glob("*.dist-info/entry_points.txt")
+    assert "sim_corridor = sim_corridor:main" in scripts.read_text()
+    for process in "LX":
+        command = [
+            sys.executable,
+            "-c",
+            "import sim_corridor; sim_corridor.main()",
+            "q",
+            "L8g23v",
+            process,
+        ]
+        subprocess.run(command, env=os.environ | {"PYTHONPATH": "site"}, check=True)
+    assert Path("agt_data/corridor/L8g23v/q/web/page.js").exists()
