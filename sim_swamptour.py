@@ -62,7 +62,7 @@ def preset(kind: str, task: SwampTour) -> dict[str, Any]:
     if task.starts() is not None:
         return few_layouts(kind, task)
     if kind == "table":
-        return budget(3_000_000) | {"gamma": 0.9, "copies": 1000, "learning_rate_decay": 0.2}
+        return budget(4_000_000) | {"gamma": 0.9, "copies": 1000, "learning_rate_decay": 0.2}
     if kind == "recurrent" and task.hides_layout:
         return ENDLESS | budget(6_500_000) | MAPPING
     if kind == "recurrent":
