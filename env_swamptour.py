@@ -223,37 +223,37 @@ RUIN = """
     .#..#
     .G..#
     ###..
-    #...S
+    #....
 """
 BOTH_ARMS = """
     #####
     G...G
     ##.##
-    ##S##
+    ##.##
     #####
 """
 ONE_ARM = """
     #####
     #G..#
     ##.##
-    ##S##
+    ##.##
     #####
     or
     #####
     #..G#
     ##.##
-    ##S##
+    ##.##
     #####
 """
 
 
 @enum.unique
 class TaskType(enum.Enum):
-    silent_ruin = SwampTour(maze=RUIN, limit=25, send_back=False, erase=True)
+    silent_ruin = SwampTour(maze=RUIN, start_at=(4, 4), limit=25, send_back=False, erase=True)
     open_field = SwampTour(sight=4, limit=15, see_walls=False)
     many_swamp = SwampTour(size=7, goals=4, walls=4, limit=30, send_back=False, erase=True)
-    Tmaze_both = SwampTour(maze=BOTH_ARMS, sight=3)
-    Tmaze_either = SwampTour(maze=ONE_ARM, limit=5, hide_after=2)
+    Tmaze_both = SwampTour(maze=BOTH_ARMS, start_at=(2, 3), sight=3)
+    Tmaze_either = SwampTour(maze=ONE_ARM, start_at=(2, 3), limit=5, hide_after=2)
     ruin_1swamp = SwampTour(walls=8, limit=10)
     ruin_2swamp = SwampTour(goals=2, walls=8)
 

@@ -105,28 +105,30 @@ def peers() -> Rows:
 def presets() -> Rows:
     yield "run", "solved", "return", "share of optimum", "steps", "s", "MB"
     for line, n in (
-        ("swamptour gru ruin_2swamp", 2),
-        ("swamptour lstm ruin_2swamp", 1),
-        ("swamptour qnet ruin_1swamp", 2),
-        ("swamptour qnet many_swamp", 2),
-        ("swamptour gru many_swamp", 1),
-        ("swamptour q many_swamp", 1),
-        ("gridworld qnet gem4x4", 2),
-        ("corridor gru L8g34567", 2),
-        ("corridor gru L20g10to19", 2),
-        ("recall gru chain100", 2),
-        ("recall gru chain1000", 2),
-        ("recall gru tmaze250", 2),
-        ("recall gru tmaze1500", 1),
-        ("gym gru popgym:popgym-RepeatFirstEasy-v0", 1),
-        ("gym gru popgym:popgym-PositionOnlyCartPoleEasy-v0", 1),
+        ("swamptour gru ruin_2swamp L", 2),
+        ("swamptour gru ruin_2swamp M", 1),
+        ("swamptour lstm ruin_2swamp L", 1),
+        ("swamptour qnet ruin_1swamp L", 2),
+        ("swamptour qnet many_swamp L", 2),
+        ("swamptour gru many_swamp L", 1),
+        ("swamptour q many_swamp L", 1),
+        ("gridworld qnet gem4x4 L", 2),
+        ("corridor gru L8g34567 L", 2),
+        ("corridor gru L20g10to19 L", 2),
+        ("recall gru chain100 L", 2),
+        ("recall gru chain1000 L", 2),
+        ("recall gru tmaze250 L", 2),
+        ("recall gru tmaze1500 L", 1),
+        ("gym gru popgym:popgym-RepeatFirstEasy-v0 L", 1),
+        ("gym gru popgym:popgym-PositionOnlyCartPoleEasy-v0 L", 1),
     ):
         stop = " --set stop_return=0.99" * ("popgym" in line)  # they register no threshold
-        runs = [sim(f"{line} L --seed {seed} --dir {seed}{stop}") for seed in seeds(n)]
+        runs = [sim(f"{line} --seed {seed} --dir {seed}{stop}") for seed in seeds(n)]
         graded = runs
         if line.startswith("swamptour"):  # a finer grade than L's own, on other layouts, untimed
             graded = [
-                sim(f"{line} E --episodes 5000 --seed {seed} --dir {seed}") for seed in seeds(n)
+                sim(f"{line[:-1]} E --episodes 5000 --seed {seed} --dir {seed}")
+                for seed in seeds(n)
             ]
         shares = [run["return"] / run["optimal_return"] for run in graded if run["optimal_return"]]
         yield (

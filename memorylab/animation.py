@@ -1,7 +1,6 @@
 """An agent at play: in a window, as a GIF, or live while it learns."""
 
 import itertools
-import math
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -20,8 +19,7 @@ from memorylab.run import Run
 from memorylab.scene import SIZE, Moment, Scene
 
 MOST_FRAMES = 1000  # of a GIF, which is held in memory until it is written
-OPENING = 30  # steps of an episode that are all drawn; of the rest, about LATER are
-LATER = 100
+PACE = 100  # a GIF draws every step so far, then every second as far again, and so on
 
 
 def moment(rollout: Rollout, episode: int, memories: list[Array]) -> Moment:
@@ -31,17 +29,17 @@ def moment(rollout: Rollout, episode: int, memories: list[Array]) -> Moment:
     return Moment(world, view, episode, step, earned, rollout.q[0], action, memories)
 
 
-def moments(run: Run, episodes: int, seed: int) -> Iterator[tuple[Moment, int]]:
+def moments(run: Run, episodes: int, seed: int, hurried: bool) -> Iterator[tuple[Moment, int]]:
     """Test episodes, with the milliseconds for which to show each moment."""
     rng, horizon = np.random.default_rng([seed, 2**42]), run.problem.horizon
     copies = run.problem.copies(1, rng, "test", drawn=True)
-    stride, pause = math.ceil(horizon / LATER), 450 if horizon <= 100 else 80
+    pause = 450 if horizon <= 100 else 80
     for episode in range(1, episodes + 1):
         rollout, memories = Rollout(copies, run.agent, grading.test_chooser(run.settings, rng)), []
         while rollout.playing[0]:
             memories.append(rollout.next_memory[0])
             step = len(memories) - 1
-            if step < OPENING or step % stride == 0 or step >= horizon - 3:
+            if not hurried or step % (1 + step // PACE) == 0 or step >= horizon - 3:
                 yield moment(rollout, episode, memories), pause if step else 900
             rollout.step()
         yield moment(rollout, episode, memories), 900
@@ -51,7 +49,7 @@ def moments(run: Run, episodes: int, seed: int) -> Iterator[tuple[Moment, int]]:
 def frames(run: Run, episodes: int, seed: int) -> Iterator[Image.Image]:
     figure: Any = windows.figure(SIZE)
     scene, limits, backdrop = Scene(figure, run), None, None
-    for now, pause in moments(run, episodes, seed):
+    for now, pause in moments(run, episodes, seed, hurried=True):
         scene.show(now)
         # Axes and their labels take most of the time, so they are drawn only when they change.
         if limits != (limits := scene.limits()):
@@ -120,7 +118,7 @@ class Window:
 
 def show(run: Run, episodes: int | None, seed: int) -> None:
     window = Window(run)
-    for now, pause in moments(run, episodes or sys.maxsize, seed):
+    for now, pause in moments(run, episodes or sys.maxsize, seed, hurried=False):
         window.show(now, pause / 1000)
         if not window.open:
             break

@@ -16,8 +16,10 @@ from memorylab.callbacks import Callback
 from memorylab.errors import Mistake, choose
 from memorylab.gym_adapter import Source
 from memorylab.rollout import StartPolicy
-from memorylab.run import Names
+from memorylab.run import Names, best_of
 from memorylab.spaces import Spaces
+
+MAKES_A_TASK = ("max_episode_steps", "additional_wrappers", "kwargs")
 
 
 class Policy:
@@ -77,7 +79,7 @@ def load(run: str | PathLike[str], best: bool = False) -> Policy:
         kind = catalog.agent_class(name)
         settings, spaces = kind.Settings(**saved["settings"]), Spaces(**saved["spaces"])
         agent = experiment.make_agent(kind, settings, spaces, saved["horizon"], 0)
-        agent.set_weights(((best and saved["best"]) or saved)["weights"])
+        agent.set_weights((best_of(saved) if best else saved)["weights"])
     return Policy(agent)
 
 
@@ -122,7 +124,16 @@ def title(task: Any) -> str:
     if isinstance(task, Env):
         return type(task).__name__
     if isinstance(task, gymnasium.Env):
-        return task.spec.id if task.spec else type(task.unwrapped).__name__
+        # Only a task just as it is registered may share a folder with that id's commands.
+        spec = task.spec
+        known = spec and gymnasium.registry.get(spec.id)
+        if (
+            spec
+            and known
+            and all(repr(getattr(spec, k)) == repr(getattr(known, k)) for k in MAKES_A_TASK)
+        ):
+            return spec.id
+        return type(task.unwrapped).__name__
     if not callable(task):
         raise Mistake(
             f"{task!r} is not a task: give a name, an environment or a function that makes one"

@@ -1,6 +1,5 @@
 """Hooks into learning, and the ones that report its progress."""
 
-import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from core import Step
 from memorylab.errors import Mistake
+from memorylab.process import say
 from memorylab.rollout import Rollout
 from memorylab.run import HISTORY, Run
 
@@ -32,12 +32,6 @@ class Callback:
 
     def on_end(self, run: Run) -> None:
         """Learning has stopped, for whatever reason."""
-
-
-def say(line: str) -> None:
-    """A reader who has gone, as `head` does, must not end the learning."""
-    with contextlib.suppress(BrokenPipeError):
-        print(line, flush=True)
 
 
 class Bar(Callback):
@@ -81,7 +75,9 @@ class TensorBoard(Callback):
         try:
             from tensorboard.summary import Writer
         except ImportError as error:
-            raise Mistake("tensorboard=true needs TensorBoard: pip install tensorboard") from error
+            raise Mistake(
+                "tensorboard=true needs `pip install tensorboard`: or set it to false"
+            ) from error
         self.open = lambda: Writer(str(folder / "tensorboard"))
 
     def on_start(self, run: Run, rollout: Rollout, goal: int) -> None:

@@ -41,7 +41,7 @@ def task_name(world: str, word: str) -> str:
     try:
         if module:
             importlib.import_module(module)
-    except ImportError as error:
+    except (ImportError, TypeError) as error:
         raise Mistake(
             f"cannot import {module!r} ({error}): is it in this folder, or installed?"
         ) from error

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import json
-import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -102,6 +101,8 @@ def usage(world: str, with_settings: bool) -> str:
 
 def read_settings(options: argparse.Namespace) -> dict[str, Any]:
     given = config.read(options.config) if options.config else {}
+    if options.set:
+        given = {config.Overridable(key): value for key, value in given.items()}
     return given | config.tidy(config.split_pair(pair, "--set") for pair in options.set)
 
 
@@ -112,7 +113,7 @@ def dispatch(world: str, argv: Sequence[str]) -> None:
         known = choose("option", word.split("=")[0], made._option_string_actions)
         raise Mistake(f"unknown option {word!r}: did you mean {known}?")
     if options.help or not argv:
-        print(usage(world, options.help))
+        process.say(usage(world, options.help))
         return
     if len(options.words) != 3:
         raise Mistake(
@@ -140,7 +141,7 @@ def dispatch(world: str, argv: Sequence[str]) -> None:
     # With --json, whatever else is printed, even by a user's own task, goes to standard error.
     with contextlib.redirect_stdout(sys.stderr) if options.json else contextlib.nullcontext():
         outcome = commands.COMMANDS[word](options)
-    print(json.dumps(outcome.figures) if options.json else outcome.text, flush=True)
+    process.say(json.dumps(outcome.figures) if options.json else outcome.text)
     if outcome.finish:
         outcome.finish()
 
@@ -151,8 +152,6 @@ def status(job: Callable[[], None]) -> int:
     except (Mistake, Failure) as error:
         print(f"error: {' '.join(str(error).split())}", file=sys.stderr)
         return 2 if isinstance(error, Mistake) else 1
-    except BrokenPipeError:  # the reader has had enough, and the work is saved
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

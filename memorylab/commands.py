@@ -33,9 +33,7 @@ def one_name(options: Namespace) -> Names:
 
 def saved_run(options: Namespace) -> tuple[Run, Path]:
     names = one_name(options)
-    run = experiment.open_run(names, options.dir, options.given)
-    if options.best:
-        run.use_best()
+    run = experiment.open_run(names, options.dir, options.given, best=bool(options.best))
     return run, names.folder(options.dir)
 
 

@@ -20,6 +20,10 @@ MAX_FILE_BYTES = 2**20
 Model = TypeVar("Model", bound=Settings)
 
 
+class Overridable(str):
+    """A config file's key, when --set is given too and so may rightly leave it with no effect."""
+
+
 def plain(text: str) -> str:
     """Full-width letters and odd spaces as ASCII, in lower case, with no space at the ends."""
     return unicodedata.normalize("NFKC", text).strip().lower()
@@ -85,7 +89,7 @@ def build(model: type[Model], values: Mapping[str, Any], given: Iterable[str] = 
         raise Mistake(explain(error, values)) from error
     unused = settings.unused()
     for key in given:
-        if key in unused:
+        if key in unused and not isinstance(key, Overridable):
             raise Mistake(f"the setting {key} would have no effect: {unused[key]}")
     return settings
 

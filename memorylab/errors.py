@@ -12,6 +12,10 @@ class Failure(RuntimeError):
     """A sound call that could not be finished; commands exit with 1."""
 
 
+class Divergence(Failure):
+    """Learning has run away, so the agent's latest weights are worthless."""
+
+
 def choose(kind: str, word: str, known: Iterable[str]) -> str:
     """The known name that `word` spells in any letter case."""
     names = {name.lower(): name for name in known}

@@ -14,7 +14,7 @@ from memorylab.gym_adapter import GymTask, Source
 from memorylab.inputs import Inputs
 from memorylab.problem import Problem
 from memorylab.rollout import StartPolicy
-from memorylab.run import Names, Run
+from memorylab.run import Names, Run, best_of
 from memorylab.settings import FIXED, PLAYING, RecurrentSettings
 from memorylab.spaces import Spaces
 from memorylab.trainer import Trainer
@@ -63,8 +63,8 @@ def new_run(names: Names, seed: int, given: Mapping[str, Any], task: Task = None
     if isinstance(task, Env):
         problem = World(config.change(task, for_task))
     else:
-        cap = {key: for_agent[key] for key in for_agent if key == "max_episode_steps"}
-        problem = GymTask(task, config.build(kind.Settings, cap).max_episode_steps)
+        cap = {k: for_agent[k] for k in ("max_episode_steps", "action_repeat") if k in for_agent}
+        problem = GymTask(task, config.build(kind.Settings, cap).task_step_cap)
         if kind.kind == "table" and problem.spaces.dtype == "float32":
             raise Mistake(
                 f"{names.task} has continuous observations, which the table of {names.agent} "
@@ -80,11 +80,17 @@ def new_run(names: Names, seed: int, given: Mapping[str, Any], task: Task = None
 
 
 def open_run(
-    names: Names, root: Path, given: Mapping[str, Any], learning: bool = False, task: Task = None
+    names: Names,
+    root: Path,
+    given: Mapping[str, Any],
+    *,
+    learning: bool = False,
+    best: bool = False,
+    task: Task = None,
 ) -> Run:
     """The saved run. What it imports comes from `names`, which the user typed, not from the run."""
     folder = require_saved(names, root)
-    saved = storage.read(folder)
+    saved, is_object = storage.read(folder), isinstance(task, Env)
     task, kind = find_task(names, task), catalog.agent_class(names.agent)
     for_task, for_agent = sort_settings(names, task, given)
     with storage.intact(folder):
@@ -92,10 +98,12 @@ def open_run(
             raise Mistake(
                 f"{folder} holds a run of the agent {saved['agent']!r}, not {names.agent}"
             )
-        old = kind.Settings(**saved["settings"])
+        old = kind.Settings(**saved["settings"] | {"watch": False})  # a window is for one command
         old_env = type(task)(**saved["task_settings"]) if isinstance(task, Env) else None
         spaces, seed = Spaces(**saved["spaces"]), int(saved["seed"])
     settings, env = config.change(old, for_agent), old_env and config.change(old_env, for_task)
+    if is_object and isinstance(task, Env) and config.change(task, for_task) != old_env:
+        raise Mistake(f"{folder} learned this task with other settings: {old_env}")
     for key in given:
         before, after = (old_env, env) if key in for_task else (old, settings)
         if getattr(before, key) == getattr(after, key):
@@ -107,14 +115,16 @@ def open_run(
         if not learning and key in for_agent and key not in PLAYING:
             raise Mistake(f"the setting {key} only acts while learning: leave it out")
 
-    problem = GymTask(task, settings.max_episode_steps) if env is None else World(env)  # type: ignore[arg-type]
+    problem = GymTask(task, settings.task_step_cap) if env is None else World(env)  # type: ignore[arg-type]
     if problem.spaces != spaces:
         raise Mistake(f"the task's observations or actions are not those that {folder} learned on")
     with storage.intact(folder):
         run = Run(names, seed, problem, make_agent(kind, settings, spaces, saved["horizon"], seed))
-        run.steps, run.asked = int(saved["steps"]), int(saved["asked"])
-        run.history, run.best = saved["history"], saved["best"]
-        run.agent.set_weights(saved["weights"])
+        chosen = best_of(saved) if best else saved
+        run.steps, run.asked = int(chosen["steps"]), int(saved["asked"])
+        run.history = [row for row in saved["history"] if row["steps"] <= run.steps]
+        run.best, run.rank = saved["best"], saved["rank"]
+        run.agent.set_weights(chosen["weights"])
         if learning:
             run.agent.set_state(saved["learning"])
             run.play = saved["play"]

@@ -1,6 +1,7 @@
 """Lets our agents learn any Gymnasium environment."""
 
 import copy
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -113,12 +114,21 @@ class GymTask(Problem):
     def episode_length(self) -> int:
         """The longest of a few random episodes: a stated limit is often far beyond them."""
         rng = np.random.default_rng(0)
-        (copies,) = self.episodes(Exam(4, "training"), rng)
-        playing = np.ones(copies.size, bool)
-        while playing.any():
-            action = policies.best(rng.random(copies.legal.shape), copies.legal)
-            _, terminated, truncated = copies.advance(action, playing)
-            playing &= ~(terminated | truncated)
+        try:
+            (copies,) = self.episodes(Exam(4, "training"), rng)
+            playing = np.ones(copies.size, bool)
+            while playing.any():
+                action = policies.best(rng.random(copies.legal.shape), copies.legal)
+                _, terminated, truncated = copies.advance(action, playing)
+                playing &= ~(terminated | truncated)
+        except (TypeError, ValueError) as error:
+            if not re.search(r"unpack|seed|positional|NoneType", str(error)):
+                raise
+            raise Mistake(
+                f"the task does not follow Gymnasium's interface ({error}): reset(seed, options) "
+                "must return (observation, info), and step (observation, reward, terminated, "
+                "truncated, info)"
+            ) from error
         return int(copies.time.max())
 
     def copies(self, n: int, rng: Rng, purpose: Purpose, drawn: bool = False) -> GymCopies:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from core import Agent, Array, Rng, Saved, Step
-from memorylab.errors import Failure, Mistake
+from memorylab.errors import Divergence, Mistake
 from memorylab.inputs import Inputs
 from memorylab.layers import OUTPUT, Net, NumpyNet, Sketch, Tensor
 from memorylab.moments import Moments
@@ -162,7 +162,7 @@ class NetworkAgent(Agent):
     def check_health(self, gradient_length: float, largest_q: float) -> None:
         possible = max(self.largest_reward, 1) / max(1 - self.settings.gamma, 1e-4)
         if not (math.isfinite(gradient_length) and largest_q < 100 * possible):
-            raise Failure(
+            raise Divergence(
                 f"learning diverged: a Q-value reached {largest_q:.3g}, where the rewards allow "
                 f"{possible:.3g}: lower learning_rate"
             )

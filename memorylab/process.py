@@ -1,4 +1,4 @@
-"""Liberties that a command or a sweep's worker may take with its process, and a library may not."""
+"""Dealings with the process. A command or a sweep's worker may claim it; a library may not."""
 
 import atexit
 import gc
@@ -18,3 +18,11 @@ def claim() -> None:
     # An installed command should find a user's agents and environments as a script would.
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
+
+
+def say(text: str) -> None:
+    """Print. A reader who has had enough, as `head` does, must not end the work."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,5 +1,6 @@
 """A run: one agent on one task, with all that it has learned and been through."""
 
+import sys
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -8,6 +9,7 @@ from urllib.parse import quote
 
 from core import Agent, Saved
 from memorylab import config, grading, storage
+from memorylab.errors import Failure
 from memorylab.problem import Exam, Problem
 from memorylab.settings import AgentSettings
 
@@ -34,6 +36,12 @@ class Names(NamedTuple):
         return root / self.world / quote(self.task, safe="") / self.agent
 
 
+def best_of(saved: Saved) -> Saved:
+    """What holds the `steps` and `weights` of a checkpoint's best evaluated agent."""
+    best = saved["best"]
+    return best if best and best["rank"] > (saved["rank"] or []) else saved
+
+
 @dataclass
 class Run:
     names: Names
@@ -44,6 +52,7 @@ class Run:
     asked: int = 0  # the steps that were asked for, before they were rounded up to a whole round
     history: list[dict[str, Any]] = field(default_factory=list)  # a row for each evaluation
     best: Saved | None = None  # the steps, rank and weights of the best evaluated agent
+    rank: list[float] | None = None  # the latest agent's, if learning ended between evaluations
     play: Saved | None = None  # the explorer, and the episodes under way
 
     @property
@@ -73,20 +82,17 @@ class Run:
             since = row["steps"]
         return since
 
-    def use_best(self) -> None:
-        """Become the best evaluated agent. The latest is evaluated now, and counts too."""
-        if self.best and self.best["rank"] > self.validate().rank:
-            self.agent.set_weights(self.best["weights"])
-            self.steps = self.best["steps"]
-
     def task_settings(self) -> dict[str, Any]:
-        return self.problem.env.model_dump() if self.problem.env else {}
+        return self.problem.env.model_dump(mode="json") if self.problem.env else {}
 
     def saved(self) -> Saved:
         """All but what only further learning needs."""
         return {
             **self.names._asdict(),
-            **{name: getattr(self, name) for name in ("seed", "steps", "asked", "history", "best")},
+            **{
+                name: getattr(self, name)
+                for name in ("seed", "steps", "asked", "history", "best", "rank")
+            },
             "task_settings": self.task_settings(),
             "settings": self.settings.model_dump(),
             "spaces": self.problem.spaces.model_dump(),
@@ -98,8 +104,11 @@ class Run:
         """The checkpoint is the run. The text files are copies from it, for people to read."""
         saved = self.saved() | {"learning": self.agent.get_state(), "play": self.play}
         storage.write(folder / storage.CHECKPOINT, partial(storage.pack, saved))
-        storage.write(folder / "history.csv", storage.as_csv(HISTORY, self.history))
         unused = self.settings.unused() | (self.problem.env.unused() if self.problem.env else {})
         values = self.task_settings() | self.settings.model_dump()
         text = config.to_toml({key: values[key] for key in values if key not in unused})
-        storage.write(folder / "settings.toml", f"# seed {self.seed}\n{text}".encode())
+        try:
+            storage.write(folder / "settings.toml", f"# seed {self.seed}\n{text}".encode())
+            storage.write(folder / "history.csv", storage.as_csv(HISTORY, self.history))
+        except Failure as error:  # as when a spreadsheet has one open: no reason to stop learning
+            print(f"The run is saved, but we {error}", file=sys.stderr)

@@ -122,6 +122,11 @@ class AgentSettings(Settings):
     def spreads(self) -> bool:
         return self.policy in USES_EPSILON and self.epsilon is None and self.epsilon_spread < 1
 
+    @property
+    def task_step_cap(self) -> int | None:
+        """`max_episode_steps` counts choices, each of which may be several of the task's steps."""
+        return self.max_episode_steps and self.max_episode_steps * self.action_repeat
+
     def progress(self, steps: int) -> float:
         """How far the schedules have come. They count from the run's start, so M continues them."""
         return min(steps / self.anneal_steps, 1)

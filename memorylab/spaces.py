@@ -77,11 +77,10 @@ class Spaces(Settings):
             at += part.size
 
     def legal(self, mask: Any) -> Array:
-        """One flag for each action, from a mask over all of them or over each dimension in turn."""
-        flags = np.concatenate(mask) if isinstance(mask, tuple) and self.action_shape else mask
-        flags = np.ravel(flags).astype(bool)
-        by_dimension = isinstance(mask, tuple) or len(flags) != self.actions
-        if by_dimension and len(flags) == sum(self.action_levels):
+        """One flag for each action, from a mask over each dimension in turn, or else over all."""
+        flags = np.hstack(mask) if isinstance(mask, tuple | list) else np.ravel(mask)
+        flags = flags.astype(bool)
+        if len(self.action_levels) > 1 and len(flags) == sum(self.action_levels):
             each = np.split(flags, np.cumsum(self.action_levels)[:-1])
             flags = np.all(np.meshgrid(*each, indexing="ij"), axis=0).ravel()
         if len(flags) != self.actions:

@@ -23,6 +23,7 @@ from urllib.parse import quote
 import gymnasium
 from tqdm import tqdm
 
+from core import Agent, Env
 from memorylab import catalog, config, experiment, process, report, storage
 from memorylab.errors import Failure, Mistake
 from memorylab.gym_adapter import GymTask
@@ -70,7 +71,10 @@ def key_of(run: Run, given: Mapping[str, Any]) -> str:
     problem = run.problem
     task = problem.examined[0] if isinstance(problem, GymTask) else None
     classes = [*type(run.agent).__mro__, *type(task.unwrapped if task else problem.env).__mro__]
-    modules = [kind.__module__ for kind in classes] + [run.names.task.partition(":")[0]]
+    bases = Agent, Env, gymnasium.Env
+    modules = [
+        kind.__module__ for kind in classes if issubclass(kind, bases) and kind not in bases
+    ] + [run.names.task.partition(":")[0]]
     files = [*sorted(Path(__file__).parent.glob("*.py")), catalog.HOME / "core.py"]
     files += filter(None, (getattr(sys.modules.get(name), "__file__", None) for name in modules))
     sources = [Path(file).read_bytes().replace(b"\r\n", b"\n") for file in files]
@@ -123,8 +127,14 @@ def work(cell: Cell, seed: int) -> tuple[Row, bytes]:
         Trainer(run).train(steps, experiment.stops_early(run, steps, given))
         figures = report.figures(run, run.test(), None, time.perf_counter() - began)
     storage.pack(run.saved(), checkpoint := io.BytesIO())
-    curve = [(row["steps"], row["solved"]) for row in run.history if row["steps"] < run.steps]
-    return figures | {"curve": [*curve, (run.steps, figures["solved"])]}, checkpoint.getvalue()
+    curve = [
+        (row["steps"], row["solved"], row["return"])
+        for row in run.history
+        if row["steps"] < run.steps
+    ]
+    return figures | {
+        "curve": [*curve, (run.steps, figures["solved"], figures["return"])]
+    }, checkpoint.getvalue()
 
 
 def start_worker() -> None:

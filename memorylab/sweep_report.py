@@ -66,9 +66,32 @@ def table(cells: Sequence[Cell], results: Results) -> str:
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
-def chance_axis(axes: Axes) -> None:
-    axes.set(ylim=(-0.03, 1.03), ylabel="share of seeds solved")
-    axes.grid(axis="y", alpha=0.25)
+class Measure:
+    """The share of seeds solved, or the mean return where some task has no notion of solved."""
+
+    def __init__(self, results: Results) -> None:
+        self.seeds = len(results[0])
+        self.judged = all(row["solved"] is not None or row["error"] for r in results for row in r)
+        self.name = "Success" if self.judged else "Return"
+        self.method = f"{self.seeds} seeds, 95% {'Wilson ' * self.judged}intervals"
+
+    def at(self, steps: Array, rows: Sequence[Row]) -> Array:
+        """Its value and the ends of its interval: [3, steps]. An ended run stays as it was."""
+        curves = [np.array(row["curve"], float) for row in rows if row["curve"]]
+        held = np.array([c[np.searchsorted(c[:, 0], steps, "right") - 1] for c in curves])
+        held = held.reshape(len(curves), len(steps), 3)  # steps, solved, return
+        if self.judged:
+            successes = held[..., 1].sum(0)
+            return np.vstack([successes / self.seeds, wilson(successes, self.seeds)])
+        if not curves:
+            return np.full((3, len(steps)), np.nan)
+        margin = Z * held[..., 2].std(0) / math.sqrt(max(len(curves) - 1, 1))
+        return held[..., 2].mean(0) + np.outer([0, -1, 1], margin)
+
+    def label(self, axes: Axes) -> None:
+        axes.set(ylabel="share of seeds solved" if self.judged else "return per episode")
+        axes.set_ylim((-0.03, 1.03) if self.judged else None)
+        axes.grid(axis="y", alpha=0.25)
 
 
 def by_agent(cells: Sequence[Cell], results: Results) -> dict[str, dict[str, Sequence[Row]]]:
@@ -82,49 +105,44 @@ def by_agent(cells: Sequence[Cell], results: Results) -> dict[str, dict[str, Seq
 
 
 def against_steps(cells: Sequence[Cell], results: Results, shown: bool) -> Figure:
-    agents = by_agent(cells, results)
+    agents, measure = by_agent(cells, results), Measure(results)
     figure = windows.figure((4.4 * len(agents) + 2, 4), shown, "Success against steps")
     figure.set_layout_engine("constrained")
-    figure.suptitle(f"Success while learning: {len(results[0])} seeds, 95% Wilson intervals")
+    figure.suptitle(f"{measure.name} while learning: {measure.method}")
     panels = figure.subplots(1, len(agents), squeeze=False)[0]
     for axes, (agent, cases) in zip(panels, agents.items(), strict=True):
         for number, (case, rows) in enumerate(cases.items()):
-            curves = [np.array(row["curve"], float) for row in rows if row["curve"]]
-            steps = np.unique([step for curve in curves for step in curve[:, 0]])
-            # A run that stopped early stays as it ended.
-            held = (curve[np.searchsorted(curve[:, 0], steps, "right") - 1, 1] for curve in curves)
-            successes = sum((flags == 1 for flags in held), np.zeros(len(steps)))
-            colour = windows.colour(number)
-            axes.plot(steps, successes / len(rows), color=colour, label=case)
-            axes.fill_between(steps, *wilson(successes, len(rows)), color=colour, alpha=0.12, lw=0)
+            steps = np.unique([point[0] for row in rows for point in row["curve"]])
+            (value, low, high), colour = measure.at(steps, rows), windows.colour(number)
+            axes.plot(steps, value, color=colour, label=case)
+            axes.fill_between(steps, low, high, color=colour, alpha=0.12, linewidth=0)
         axes.set_title(agent)
         steps_axis(axes)
-        chance_axis(axes)
+        measure.label(axes)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
     return figure
 
 
 def against_cases(cells: Sequence[Cell], results: Results, shown: bool) -> Figure:
     agents, varied = by_agent(cells, results), list(cells[0].varied)
-    cases = list(next(iter(agents.values())))
+    cases, measure = list(next(iter(agents.values()))), Measure(results)
     figure = windows.figure((min(max(6.5, 0.9 * len(cases) + 2), 20), 4), shown, "Success")
     figure.set_layout_engine("constrained")
     axes = figure.subplots()
     one_setting = len(varied) == 1 and len({cell.names.task for cell in cells}) == 1
     for number, (agent, runs) in enumerate(agents.items()):
-        successes, n = np.array([solved(rows) for rows in runs.values()]), len(results[0])
+        value, *ends = np.hstack([measure.at(np.array([np.inf]), rows) for rows in runs.values()])
         beside = np.arange(len(cases)) + 0.08 * (number - (len(agents) - 1) / 2)
-        errors = np.abs(wilson(successes, n) - successes / n)
-        colour = windows.colour(number)
-        axes.errorbar(beside, successes / n, errors, fmt="o-", color=colour, capsize=3, label=agent)
+        errors, colour = np.abs(np.array(ends) - value), windows.colour(number)
+        axes.errorbar(beside, value, errors, fmt="o-", color=colour, capsize=3, label=agent)
     labels = [case.partition("=")[2] if one_setting else case.replace(" ", "\n") for case in cases]
     axes.set_xticks(range(len(cases)), labels)
     where = f" on {cells[0].names.task}" * one_setting
-    title = f"Success at the end{where}: {len(results[0])} seeds, 95% Wilson intervals"
+    title = f"{measure.name} at the end{where}: {measure.method}"
     axes.set(
         xlabel=varied[0] if one_setting else "task", title=title, xlim=(-0.5, len(cases) - 0.5)
     )
-    chance_axis(axes)
+    measure.label(axes)
     figure.legend(loc="outside right center")
     return figure
 

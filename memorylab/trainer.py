@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from core import Step
 from memorylab.callbacks import Callback
+from memorylab.errors import Divergence
 from memorylab.grading import Grade
 from memorylab.policies import Explorer
 from memorylab.rollout import StartPolicy, TrainingRollout
@@ -20,22 +21,15 @@ from memorylab.run import Run
 
 
 @contextlib.contextmanager
-def interruptions() -> Iterator[list[int]]:
-    """Note Ctrl-C and SIGTERM, so that a round can end and be saved. A third acts at once."""
-    received: list[int] = []
-
-    def note(number: int, frame: Any) -> None:
-        received.append(number)
-        if len(received) > 2:
-            raise KeyboardInterrupt
-
+def handling_signals(handler: Callable[[int, Any], None]) -> Iterator[None]:
+    """Ctrl-C and SIGTERM. Python lets only the main thread handle them."""
     in_charge = threading.current_thread() is threading.main_thread()
-    before = {n: signal.signal(n, note) for n in (signal.SIGINT, signal.SIGTERM) if in_charge}
+    before = {n: signal.signal(n, handler) for n in (signal.SIGINT, signal.SIGTERM) if in_charge}
     try:
-        yield received
+        yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
 
 
 class Trainer:
@@ -57,49 +51,73 @@ class Trainer:
             self.explorer.set_state(run.play["explorer"])
             if run.play["rollout"]:
                 self.rollout.set_state(run.play["rollout"])
+        self.signals, self.evaluating, self.mid_round = 0, False, False
         self.grades: list[Grade] = []
         self.good = run.steps, run.agent.get_weights()
 
     def tell(self, hook: str, *news: Any) -> None:
         for callback in self.callbacks:
-            self.stopping |= getattr(callback, hook)(self.run, *news) is True
+            answer = getattr(callback, hook)(self.run, *news)
+            self.stopping |= answer is True or answer is np.True_
+
+    def on_signal(self, number: int, frame: Any) -> None:
+        """Let the round end, so that M can go on exactly. An evaluation need not be waited for."""
+        self.signals += 1
+        if self.evaluating or self.signals > 2:
+            raise KeyboardInterrupt
 
     def train(
-        self, steps: int | None, early_stop: bool, save: Callable[[], None] | None = None
+        self, steps: int | None, early_stop: bool, save: Callable[[], None] = lambda: None
     ) -> None:
         """Learn for `steps` more, or for the budget. Saves on the way and at any kind of end."""
-        run, settings = self.run, self.run.settings
-        goal = run.asked + (steps or settings.steps)
-        due = time.monotonic() + settings.save_seconds
+        run = self.run
+        goal, run.rank = run.asked + (steps or run.settings.steps), None
         # More threads only slow products this small, and would change their rounding.
-        with interruptions() as signals, threadpool_limits(1), contextlib.ExitStack() as ending:
+        with handling_signals(self.on_signal), threadpool_limits(1):
             self.tell("on_start", self.rollout, goal)
-            ending.callback(self.tell, "on_end")
             try:
-                if not run.history:
-                    self.evaluate()
-                while run.steps < goal and not (self.stopping or signals):
-                    before = run.steps
-                    self.round()
-                    run.asked = min(run.steps, goal)
-                    if run.steps // settings.eval_interval > before // settings.eval_interval:
-                        self.evaluate()
-                        self.stopping |= self.is_done(early_stop)
-                    if save and time.monotonic() >= due:
-                        self.checkpoint(save)
-                        due = time.monotonic() + settings.save_seconds
-            except Exception:
-                self.fall_back(save)
+                self.rounds(goal, early_stop, save)
+            except KeyboardInterrupt:
+                self.signals += 1
+            except Divergence:  # keep the agent of the last evaluation, not what came of it
+                run.steps, weights = self.good
+                run.agent.set_weights(weights)
+                self.explorer.steps, self.figures = run.steps, {}
                 raise
-            run.asked = min(run.steps, goal)
-            self.checkpoint(save)
-        if signals:
-            raise KeyboardInterrupt(
-                f"The run is saved at step {run.steps:,}: M goes on from there."
-            )
+            finally:
+                self.checkpoint(goal, save)
+                self.tell("on_end")
+        if self.signals:
+            raise KeyboardInterrupt(f"The run is saved at step {run.steps:,}: M goes on from it.")
+
+    def rounds(self, goal: int, early_stop: bool, save: Callable[[], None]) -> None:
+        run, settings = self.run, self.run.settings
+        due = time.monotonic() + settings.save_seconds
+        if not run.history:
+            self.evaluate()
+        while run.steps < goal and not (self.stopping or self.signals):
+            before = run.steps
+            self.round()
+            if run.steps // settings.eval_interval > before // settings.eval_interval:
+                self.evaluate()
+                self.stopping |= self.is_done(early_stop)
+            if time.monotonic() >= due:
+                self.checkpoint(goal, save)
+                due = time.monotonic() + settings.save_seconds
+        if not self.signals and run.steps > run.history[-1]["steps"]:
+            # Kept apart from the history and `best`, which must be as in one longer run.
+            run.rank = self.validate().rank
+
+    def validate(self) -> Grade:
+        self.evaluating = True
+        try:
+            return self.run.validate()
+        finally:
+            self.evaluating = False
 
     def round(self) -> None:
         run, rollout, moves = self.run, self.rollout, []
+        self.mid_round = True  # if a failure leaves it so, M begins new episodes
         for _ in range(run.settings.round_length):
             moves.append(rollout.step())
             run.steps += rollout.copies.size
@@ -112,10 +130,11 @@ class Trainer:
         with np.errstate(over="ignore", invalid="ignore"):  # the agent reports divergence itself
             self.figures |= run.agent.learn(stacked, run.steps)
         self.explorer.end_round(stacked.inputs, run.steps)
+        self.mid_round = False
         self.tell("on_round", self.figures)
 
     def evaluate(self) -> None:
-        run, grade = self.run, self.run.validate()
+        run, grade = self.run, self.validate()
         training_return = self.earned / self.episodes if self.episodes else None
         run.history.append(run.row(grade) | self.figures | {"training_return": training_return})
         self.episodes, self.earned = 0, 0.0
@@ -143,20 +162,11 @@ class Trainer:
         threshold = self.run.problem.threshold
         return threshold is None or bool(np.mean([g.earned for g in grades]) - doubt >= threshold)
 
-    def checkpoint(self, save: Callable[[], None] | None) -> None:
+    def checkpoint(self, goal: int, save: Callable[[], None]) -> None:
+        self.run.asked = min(self.run.steps, goal)
         self.run.play = {
             "explorer": self.explorer.get_state(),
-            "rollout": self.rollout.get_state(),
+            "rollout": None if self.mid_round else self.rollout.get_state(),
             "tally": [self.episodes, self.earned, self.figures],
         }
-        if save:
-            save()
-
-    def fall_back(self, save: Callable[[], None] | None) -> None:
-        """After a failure, keep the agent of the last evaluation, and not what came of it."""
-        run = self.run
-        if save and self.grades:
-            run.steps = run.asked = self.good[0]
-            run.agent.set_weights(self.good[1])
-            run.play = None
-            save()
+        save()

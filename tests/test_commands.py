@@ -89,6 +89,11 @@ def test_the_best_agent_outlives_a_worse_latest_one():
     )
 
 
+def test_the_latest_agent_is_best_if_it_beats_every_evaluation():
+    run = memorylab.train("q", "L8g23v", steps=3000, eval_interval=10**6)["run"]
+    assert memorylab.load(run, best=True).act([1, 0, 3, 0, 0, 0, 0, 0]) == 1
+
+
 def test_a_seed_repeats_and_the_settings_file_reproduces_a_run():
     def weights(more):
         return checkpoint(sim(f"swamptour q Tmaze_both L --steps 2000 --json {more}").json["run"])[
@@ -194,8 +199,10 @@ def test_an_unclear_config_is_explained(content, words):
 
 
 def test_set_wins_over_config():
-    Path("a.toml").write_text("gamma = 0.5")
-    run = sim("corridor q L8g23 L --steps 100 --set gamma=0.7 --config a.toml --json").json["run"]
+    Path("a.toml").write_text("gamma = 0.5\nepsilon_end = 0.5")
+    run = sim(
+        "corridor q L8g23 L --steps 100 --set epsilon=1 --set gamma=0.7 --config a.toml --json"
+    ).json["run"]
     assert checkpoint(run)["settings"]["gamma"] == 0.7
 
 

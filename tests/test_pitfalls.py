@@ -13,6 +13,7 @@ from helpers import NETWORKS, QUIET, TABLES, Moves, Scripted, build, checkpoint,
 import memorylab
 from memorylab import policies
 from memorylab.api import Policy
+from memorylab.spaces import describe
 from memorylab.trainer import Trainer
 
 
@@ -223,3 +224,18 @@ def test_illegal_actions_stay_out_of_play():
     learned("q", "Taxi-v4", 2000, hooks=[moves := Moves()], **QUIET)
     assert not moves["legal"].all()
     assert np.take_along_axis(moves["legal"], moves["action"][..., None], 2).all()
+
+
+def test_a_mask_may_list_each_dimension():
+    described = describe(spaces.Discrete(1), spaces.MultiDiscrete([2, 2]))
+    for mask in (np.array([1, 0, 1, 1]), [[1, 0], [1, 1]]):
+        assert described.legal(mask).tolist() == [True, True, False, False]
+
+
+def test_an_environment_of_the_old_gym_is_explained():
+    class Old(Scripted):
+        def step(self, action):
+            return 0, 1.0, True, {}
+
+    with pytest.raises(memorylab.Mistake, match="terminated"):
+        build("q", Old())

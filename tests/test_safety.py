@@ -11,11 +11,13 @@ import sys
 import zipfile
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 from helpers import ROOT, checkpoint, finished, refused, same, sim, spawn, until
 
 import memorylab
+from env_corridor import Corridor
 from memorylab import storage
 
 RUN = Path("agt_data/corridor/L8g23/q")
@@ -183,3 +185,23 @@ def test_a_full_table_stops_the_run_with_its_limit(monkeypatch):
     assert said.status == 1
     assert "limit" in said.err
     assert sim("swamptour q ruin_1swamp E").status == 0
+
+
+def test_an_error_in_a_callback_keeps_what_was_learned():
+    class Typo(memorylab.Callback):
+        def on_step(self, run, move):
+            assert run.steps < 1120
+
+    with pytest.raises(AssertionError):
+        memorylab.train("q", "L8g23", callbacks=[Typo()])
+    assert checkpoint(RUN)["steps"] == 1120
+    assert sim("corridor q L8g23 M --steps 80 --json").json["steps"] == 1200
+
+
+def test_a_run_is_not_continued_on_another_task():
+    memorylab.train("q", Corridor(goals=(2, 3)), steps=100)
+    with pytest.raises(memorylab.Mistake, match="other settings"):
+        memorylab.train("q", Corridor(goals=(6, 7)), steps=100, more=True)
+    lakes = [gymnasium.make("FrozenLake-v1", **more) for more in ({}, {"is_slippery": False})]
+    runs = [memorylab.train("q", lake, steps=100, test_episodes=1)["run"] for lake in lakes]
+    assert ["FrozenLake-v1" in run for run in runs] == [True, False]

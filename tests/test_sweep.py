@@ -8,11 +8,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import ROOT, checkpoint, finished, same, sim, spawn, until
 
 from memorylab import storage
-from memorylab.sweep_report import wilson
+from memorylab.sweep_report import Measure, wilson
 
 TRAPS = """
 import os
@@ -85,6 +86,14 @@ def test_failing_runs_are_reported_and_lose_no_others():
     assert "2 of 3 runs failed" in said.err
     assert len(kept()) == 1
     assert "1/1" in said.out
+
+
+def test_a_task_with_no_threshold_is_not_called_unsolved():
+    out = sim("gym q Blackjack-v1 S --seeds 2 --steps 100 --jobs 1 --set test_episodes=5").out
+    assert "unknown" in out
+    curve = {"solved": None, "error": None}
+    rows = [curve | {"curve": [(0, None, 0), (9, None, earned)]} for earned in (1, 3)]
+    assert Measure([rows]).at(np.array([99]), rows).ravel() == pytest.approx([2, 0.04, 3.96])
 
 
 def test_text_in_a_csv_stays_text():

@@ -106,6 +106,9 @@ def test_gymnasium_takes_a_layout():
     env = gymnasium.make("env_swamptour:MemoryLab/ruin_1swamp-v0")
     env.reset(options={"layout": [".....", "..G..", ".....", ".....", "....."]})
     assert env.step(0)[1:3] == (1, True)
+    env = gymnasium.make("env_swamptour:MemoryLab/Tmaze_both-v0")  # which starts at x=2, y=3
+    env.reset(options={"layout": [".....", ".....", "..G..", ".....", "....."]})
+    assert env.step(0)[1:3] == (1, True)
 
 
 @given(st.integers(3, 7), st.integers(1, 3), st.floats(0, 0.4), st.integers(0, 99))
