@@ -63,7 +63,7 @@ def new_run(names: Names, seed: int, given: Mapping[str, Any], task: Task = None
     if isinstance(task, Env):
         problem = World(config.change(task, for_task))
     else:
-        cap = {k: for_agent[k] for k in ("max_episode_steps", "action_repeat") if k in for_agent}
+        cap = {k: v for k, v in for_agent.items() if k in {"max_episode_steps", "action_repeat"}}
         problem = GymTask(task, config.build(kind.Settings, cap).task_step_cap)
         if kind.kind == "table" and problem.spaces.dtype == "float32":
             raise Mistake(

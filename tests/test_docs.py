@@ -1,5 +1,6 @@
 """The manual's commands and examples, on small budgets, and the installed wheel."""
 
+import contextlib
 import os
 import re
 import shlex
@@ -66,10 +67,11 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_the_wheel_runs_from_another_folder():
+def test_the_wheel_runs_from_another_folder(tmp_path):
     from hatchling.builders.wheel import WheelBuilder
 
-    (wheel,) = WheelBuilder(str(ROOT)).build(directory="dist", versions=["standard"])
+    with contextlib.chdir(ROOT):
+        (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall("site")
     (scripts,) = Path("site").glob("*.dist-info/entry_points.txt")

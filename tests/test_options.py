@@ -235,11 +235,9 @@ def test_an_early_stop_needs_several_good_evaluations(rule):
 
 
 def test_steps_turn_off_a_presets_early_stop():
-    stopped = sim("gym q FrozenLake-v1 L --json").json["steps"]
-    assert (
-        sim(f"gym q FrozenLake-v1 L --json --steps {stopped + 20_000}").json["steps"]
-        >= stopped + 20_000
-    )
+    line = "recall gru chain10 L --json --set xla=false"
+    stopped = sim(line).json["steps"]
+    assert sim(line, "--steps", stopped + 2000).json["steps"] == stopped + 2000
 
 
 def test_log_levels():
