@@ -48,14 +48,13 @@ def test_learn_more_eval_graph_anime():
         "gridworld q gem4x4",
         "recall q chain10",
         "recall q tmaze10",
-        "gym q Blackjack-v1",
+        "gym q FrozenLake-v1",
     ],
 )
 def test_every_world_is_drawn(run):
     files = sim(f"{run} L --steps 1000 --set max_episode_steps=4 --json").json["files"]
     assert len(files) == 1 + ("gem" in run)
-    if "gym" not in run:
-        assert Image.open(sim(f"{run} A --episodes 1 --json").json["files"][0]).n_frames > 1
+    assert Image.open(sim(f"{run} A --episodes 1 --json").json["files"][0]).n_frames > 1
 
 
 def test_the_verdict_explains_a_ceiling():
