@@ -4,42 +4,36 @@ from typing import Any
 
 from env_corridor import Corridor
 from memorylab import cli
+from memorylab.settings import budget
 
 
 def preset(kind: str, task: Corridor) -> dict[str, Any]:
     """Settings for a "table", "network" or "recurrent" agent, on top of its defaults."""
-    steps = round(10_000 * max(1, task.horizon / 8) ** 2, -3)
-    settings = {
+    settings = budget(int(round(10_000 * max(1, task.horizon / 8) ** 2, -3)), evaluations=40)
+    settings |= {
         "gamma": 0.9 if task.horizon <= 8 else round(1 - 0.6 / task.horizon, 4),
-        "steps": steps,
-        "anneal_steps": steps,
-        "eval_interval": steps // 40,
+        "copies": 10,
         # Q-values off the best path are graded too, so exploring never dies down.
         "epsilon_start": 1,
         "epsilon_end": 0.3,
         "epsilon_spread": 1,
     }
     if kind == "table":
-        return settings | {"copies": 10, "learning_rate_decay": 0.2}
-    return (
-        settings
-        | {
-            "copies": 10,
-            "hold": task.horizon,
-            "last_action": False,  # it is always "right"
-            "round_length": 5,
-            "layers": (32,),
-            "head_layers": (32,),
-            "learning_rate": 0.003,
-            "learning_rate_decay": 0.03,
-            "batch_size": 12 * task.horizon,
-            "train_interval": max(8, task.horizon),
-            "target_update": 0.1,
-            "prioritized": True,  # few episodes reach the farthest goal
-            "trace": 0.8,
-        }
-        | ({"n_step": 4} if kind == "network" else {})
-    )
+        return settings | {"learning_rate_decay": 0.2}
+    return settings | {
+        "hold": task.horizon,
+        "last_action": False,  # it is always "right"
+        "layers": (32,),
+        "head_layers": (32,),
+        "learning_rate": 0.003,
+        "learning_rate_decay": 0.03,
+        "batch_size": 12 * task.horizon,
+        "train_interval": max(8, task.horizon),
+        "target_update": 0.1,
+        "prioritized": True,  # few episodes reach the farthest goal
+        "trace": 0.8,
+        "n_step": 4 if kind == "network" else None,
+    }
 
 
 def main() -> None:

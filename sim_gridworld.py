@@ -4,6 +4,7 @@ from typing import Any
 
 from env_gridworld import Gem, Maze
 from memorylab import cli
+from memorylab.settings import budget
 
 
 def preset(kind: str, task: Maze | Gem) -> dict[str, Any]:
@@ -21,7 +22,7 @@ def preset(kind: str, task: Maze | Gem) -> dict[str, Any]:
     else:
         steps = task.size**4 * (8000 if kind == "table" else 1200)
         settings |= {"copies": 500 if kind == "table" else 100, "hold": 1}
-    settings |= {"steps": steps, "anneal_steps": steps, "eval_interval": steps // 20}
+    settings |= budget(steps)
     if kind == "table":
         return settings | {"learning_rate_decay": 0.1}
     settings |= {"n_step": 4, "trace": 0.7, "learning_rate": 0.003, "learning_rate_decay": 0.03}

@@ -4,6 +4,7 @@ from typing import Any
 
 from env_island import Island
 from memorylab import cli
+from memorylab.settings import budget
 
 
 def preset(kind: str, task: Island) -> dict[str, Any]:
@@ -18,16 +19,10 @@ def preset(kind: str, task: Island) -> dict[str, Any]:
     }
     if kind == "table":
         # A rare fall of -100 makes SARSA's targets noisy: it needs many moves, and small steps.
-        quieter = {"copies": 1000, "learning_rate": 0.3, "learning_rate_decay": 0.005}
-        return (
-            settings
-            | quieter
-            | {"steps": 2_000_000, "anneal_steps": 500_000, "eval_interval": 20_000}
-        )
-    shorter = {"steps": 30_000, "anneal_steps": 30_000, "eval_interval": 1000}
-    return (
-        settings | shorter | {"learning_rate_decay": 0.02, "batch_size": 400, "train_interval": 32}
-    )
+        settings |= {"copies": 1000, "learning_rate": 0.3, "learning_rate_decay": 0.005}
+        return settings | budget(2_000_000, evaluations=100) | {"anneal_steps": 500_000}
+    settings |= {"learning_rate_decay": 0.02, "batch_size": 400, "train_interval": 32}
+    return settings | budget(30_000, evaluations=30)
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 from env_swamptour import SwampTour
 from memorylab import cli
+from memorylab.settings import budget
 
 # With endless layouts, fresh moves are cheap and there is no Q table to get right. So we play
 # many copies, replay little, and take faster targets that are not quite the true values.
@@ -51,10 +52,6 @@ HALF_BLIND = {
     "learning_rate_decay": 0.02,
     "weight_decay": 0.03,
 }
-
-
-def budget(steps: int) -> dict[str, Any]:
-    return {"steps": steps, "anneal_steps": steps, "eval_interval": steps // 20}
 
 
 def preset(kind: str, task: SwampTour) -> dict[str, Any]:

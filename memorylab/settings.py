@@ -38,6 +38,12 @@ PLAYING = {"test_policy", "test_epsilon", "test_temperature", "boltzmann_clip", 
 PLAYING |= {"eval_episodes"}
 
 
+def budget(steps: int, evaluations: int = 20) -> dict[str, Any]:
+    """For presets: a budget that the schedules fill. One that grows with a task stops somewhere."""
+    steps = min(steps, 20_000_000)
+    return {"steps": steps, "anneal_steps": steps, "eval_interval": steps // evaluations}
+
+
 def setting(default: Any, meaning: str, **limits: Any) -> Any:
     return Field(default, description=meaning, **limits)
 
