@@ -23,6 +23,7 @@ def preset(kind: str, task: Corridor) -> dict[str, Any]:
     return settings | {
         "hold": task.horizon,
         "last_action": False,  # it is always "right"
+        "round_length": 5,
         "layers": (32,),
         "head_layers": (32,),
         "learning_rate": 0.003,
