@@ -9,7 +9,7 @@ slip is costly.
 import numpy as np
 
 from core import Step
-from memorylab import policies
+from memorylab.acting import policies
 from memorylab.table import TableAgent
 
 

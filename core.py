@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 if TYPE_CHECKING:
-    from memorylab.inputs import Inputs
     from memorylab.settings import AgentSettings
+    from memorylab.tasks.inputs import Inputs
 
 Array = NDArray[Any]
 Rng = np.random.Generator

@@ -20,8 +20,8 @@ from gymnasium import spaces
 from pydantic import Field, model_validator
 
 from core import MAX_EPISODE, MAX_SIDE, Array, Env, Picture, Rng, State
-from memorylab import mazes
 from memorylab.gym_wrapper import register
+from memorylab.tasks import mazes
 
 DOWNWARDS, RIGHTWARDS = np.array([-1, 1, 0, 0]), np.array([0, 0, -1, 1])  # for each action
 

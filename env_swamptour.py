@@ -18,9 +18,9 @@ from gymnasium import spaces
 from pydantic import Field, NonNegativeInt, model_validator
 
 from core import MAX_EPISODE, MAX_SIDE, Array, Env, Picture, Rng, State
-from memorylab import mazes
 from memorylab.gym_wrapper import register
 from memorylab.settings import Many
+from memorylab.tasks import mazes
 
 FORWARD, LEFT, RIGHT = 0, 1, 2
 TURN = np.array([0, -1, 1], np.int8)  # quarter turns clockwise, for each action

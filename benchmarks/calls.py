@@ -10,9 +10,10 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from env_swamptour import TaskType
-from memorylab import api, solver
-from memorylab.gym_adapter import GymTask
-from memorylab.problem import Exam
+from memorylab import api
+from memorylab.grading import solver
+from memorylab.tasks.gym_task import GymTask
+from memorylab.tasks.problem import Exam
 
 
 def solve(n: int) -> None:

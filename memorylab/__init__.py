@@ -7,9 +7,9 @@ from typing import Any
 HOMES = {
     "train": "api",
     "load": "api",
-    "Callback": "callbacks",
-    "Mistake": "errors",
-    "Failure": "errors",
+    "Callback": "training.callbacks",
+    "Mistake": "settings.errors",
+    "Failure": "settings.errors",
 }
 __all__ = list(HOMES)
 

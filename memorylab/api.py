@@ -11,13 +11,17 @@ import gymnasium
 import numpy as np
 
 from core import Agent, Array, Env
-from memorylab import catalog, config, experiment, policies, report, storage
-from memorylab.callbacks import Callback
-from memorylab.errors import Mistake, choose
-from memorylab.gym_adapter import Source
-from memorylab.rollout import StartPolicy
-from memorylab.run import Names, best_of
-from memorylab.spaces import Spaces
+from memorylab import catalog, experiment
+from memorylab.acting import policies
+from memorylab.acting.rollout import StartPolicy
+from memorylab.settings import config
+from memorylab.settings.errors import Mistake, choose
+from memorylab.show import verdict
+from memorylab.tasks.gym_task import Source
+from memorylab.tasks.spaces import Spaces
+from memorylab.training import storage
+from memorylab.training.callbacks import Callback
+from memorylab.training.run import Names, best_of
 
 MAKES_A_TASK = ("max_episode_steps", "additional_wrappers", "kwargs")
 
@@ -112,10 +116,10 @@ def train(
     grade = run.test()
     run.problem.close()
     result = Result(
-        report.figures(run, grade, names.folder(Path(dir)), time.perf_counter() - began)
+        verdict.figures(run, grade, names.folder(Path(dir)), time.perf_counter() - began)
     )
     result.policy, result.history = Policy(run.agent), run.history
-    result.verdict = report.verdict(run, grade)
+    result.verdict = verdict.verdict(run, grade)
     return result
 
 

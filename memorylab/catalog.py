@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 
 import core
-from memorylab.errors import Mistake, choose
+from memorylab.settings.errors import Mistake, choose
 
 HOME = Path(core.__file__).parent
 WORLDS = ("corridor", "swamptour", "island", "gridworld", "recall")

@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 from core import Agent, Env, Saved
-from memorylab import callbacks, catalog, config, storage
-from memorylab.errors import Mistake, choose
-from memorylab.gym_adapter import GymTask, Source
-from memorylab.inputs import Inputs
-from memorylab.problem import Problem
-from memorylab.rollout import StartPolicy
-from memorylab.run import Names, Run, best_of
-from memorylab.settings import FIXED, PLAYING, RecurrentSettings
-from memorylab.spaces import Spaces
-from memorylab.trainer import Trainer
-from memorylab.worlds import World
+from memorylab import catalog
+from memorylab.acting.rollout import StartPolicy
+from memorylab.settings import FIXED, PLAYING, RecurrentSettings, config
+from memorylab.settings.errors import Mistake, choose
+from memorylab.tasks.gym_task import GymTask, Source
+from memorylab.tasks.inputs import Inputs
+from memorylab.tasks.problem import Problem
+from memorylab.tasks.spaces import Spaces
+from memorylab.tasks.world_task import World
+from memorylab.training import callbacks, storage
+from memorylab.training.run import Names, Run, best_of
+from memorylab.training.trainer import Trainer
 
 Task = Env | Source | None  # an object that stands in for a task's name
 OWN_WORLD = "own"  # where runs go whose rules were given as an object
@@ -163,7 +164,7 @@ def reporters(run: Run, folder: Path) -> list[callbacks.Callback]:
     if settings.tensorboard:
         found.append(callbacks.TensorBoard(folder))
     if settings.watch:
-        from memorylab.animation import Watcher
+        from memorylab.show.animation import Watcher
 
         found.append(Watcher())
     return found

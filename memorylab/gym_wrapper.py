@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from core import Array, Env, take
-from memorylab import config
+from memorylab.settings import config
 
 STARTS_AT_ONCE = 64
 
@@ -55,7 +55,7 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
     def render(self) -> Array | None:
         if self.render_mode is None:
             return None
-        from memorylab.drawing import to_pixels  # matplotlib is slow to import
+        from memorylab.show.drawing import to_pixels  # matplotlib is slow to import
 
         return to_pixels(self.rules.picture(take(self.state, 0)))
 

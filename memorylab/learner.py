@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from core import Agent, Array, Rng, Saved, Step
-from memorylab.errors import Divergence, Mistake
-from memorylab.inputs import Inputs
+from memorylab.acting.moments import Moments
+from memorylab.deep.optimizers import OPTIMIZERS, Sgd
+from memorylab.deep.replay import Batch, Replay
 from memorylab.layers import OUTPUT, Net, NumpyNet, Sketch, Tensor
-from memorylab.moments import Moments
-from memorylab.optimizers import OPTIMIZERS, Sgd
-from memorylab.replay import Batch, Replay
 from memorylab.settings import MAX_BYTES, NetworkSettings, RecurrentSettings
+from memorylab.settings.errors import Divergence, Mistake
+from memorylab.tasks.inputs import Inputs
 
 MAX_WEIGHTS = 20_000_000
 FEWEST_SEQUENCES = 4
@@ -125,7 +125,7 @@ class NetworkAgent(Agent):
         return figures
 
     def update(self, batch: Batch, starts: Array, rate: float) -> dict[str, float]:
-        from memorylab import gradients  # loads TensorFlow
+        from memorylab.deep import gradients
 
         settings = self.settings
         online, target, average = (self.weights[name] for name in ("online", "target", "average"))

@@ -5,9 +5,9 @@ from itertools import repeat
 import numpy as np
 
 from core import Agent, Array, Rng, Saved, Step
-from memorylab.errors import Failure
-from memorylab.inputs import Inputs
 from memorylab.settings import MAX_BYTES, TableSettings
+from memorylab.settings.errors import Failure
+from memorylab.tasks.inputs import Inputs
 
 INDEX_BYTES = 140  # what Python's dict spends on an entry, beside the key itself
 

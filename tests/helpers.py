@@ -12,10 +12,12 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from memorylab import catalog, cli, config, experiment, storage
-from memorylab.callbacks import Callback
-from memorylab.run import Names
-from memorylab.trainer import Trainer
+from memorylab import catalog, cli, experiment
+from memorylab.settings import config
+from memorylab.training import storage
+from memorylab.training.callbacks import Callback
+from memorylab.training.run import Names
+from memorylab.training.trainer import Trainer
 
 ROOT = Path(__file__).parent.parent
 TABLES, NETWORKS = ("q", "sarsa"), ("qnet", "gru", "lstm")

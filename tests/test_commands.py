@@ -222,7 +222,8 @@ def test_only_a_network_that_learns_loads_tensorflow():
     memorylab.train("gru", "L8g23", steps=50, xla=False)
     script = f"""
 import sys; sys.path.insert(0, {str(ROOT)!r})
-from memorylab import cli, load
+from memorylab import cli
+from memorylab import load
 for line in "", "q L8g23 L --steps 99", "gru L8g23 G", "gru L8g23 E", "gru L8g23 X":
     cli.dispatch("corridor", line.split())
 load("agt_data/corridor/L8g23/gru").act([0] * 8)

@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import memorylab
-from memorylab import gradients, targets
+from memorylab.deep import gradients, returns
+from memorylab.deep.optimizers import OPTIMIZERS
 from memorylab.layers import Shapes
-from memorylab.optimizers import OPTIMIZERS
-from memorylab.tensor import tf
-from memorylab.trainer import Trainer
+from memorylab.layers.startup import tf
+from memorylab.training.trainer import Trainer
 
 
 @pytest.mark.parametrize(
@@ -26,13 +26,13 @@ from memorylab.trainer import Trainer
 )
 def test_lambda_returns(trace, n_step, expected):
     arrays = [1, 2, 3], [0.5] * 3, [10, 20, 30], trace
-    found = targets.lambda_returns(*(tf.constant(a, tf.float32) for a in arrays), n_step)
+    found = returns.lambda_returns(*(tf.constant(a, tf.float32) for a in arrays), n_step)
     assert found.numpy().tolist() == expected
 
 
 def test_huber():
-    assert targets.huber(tf.constant([0.5, -3]), 1.0).numpy().tolist() == [0.125, 2.5]
-    assert targets.huber(tf.constant([-3.0]), np.inf).numpy().tolist() == [4.5]
+    assert returns.huber(tf.constant([0.5, -3]), 1.0).numpy().tolist() == [0.125, 2.5]
+    assert returns.huber(tf.constant([-3.0]), np.inf).numpy().tolist() == [4.5]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from helpers import QUIET, Moves, Scripted, build, learned, refused, same, sim
 
 import memorylab
 from memorylab.api import Policy
-from memorylab.trainer import Trainer
+from memorylab.training.trainer import Trainer
 
 COUNTING = Scripted(lambda env: env.t, length=20, space=spaces.Discrete(21))
 BANDIT = Scripted(pay=lambda env, action: float(action))  # so Q = (0, 1)

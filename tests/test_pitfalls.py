@@ -11,10 +11,10 @@ from gymnasium.envs.registration import EnvSpec
 from helpers import NETWORKS, QUIET, TABLES, Moves, Scripted, build, checkpoint, learned, same, sim
 
 import memorylab
-from memorylab import policies
+from memorylab.acting import policies
 from memorylab.api import Policy
-from memorylab.spaces import describe
-from memorylab.trainer import Trainer
+from memorylab.tasks.spaces import describe
+from memorylab.training.trainer import Trainer
 
 
 @pytest.mark.parametrize("copies", [1, 4])

@@ -18,7 +18,7 @@ from helpers import ROOT, checkpoint, finished, refused, same, sim, spawn, until
 
 import memorylab
 from env_corridor import Corridor
-from memorylab import storage
+from memorylab.training import storage
 
 RUN = Path("agt_data/corridor/L8g23/q")
 ENDLESS = "corridor q L8g23 L --steps 999999999 --set save_seconds=0.05"
@@ -50,7 +50,8 @@ def test_a_signal_saves_and_a_second_writer_is_refused(number):
 
 KILLER = """
 import os, random, signal, sys, time
-from memorylab import train, storage
+from memorylab import train
+from memorylab.training import storage
 from pathlib import Path
 random.seed(0)
 run = Path(train("q", "L8g23", steps=100, save_seconds=0, eval_interval=100)["run"])

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from core import Env, count, take
 from env_swamptour import SwampTour
-from memorylab import memoryless, qtable, solver
-from memorylab.problem import Exam
+from memorylab.grading import memoryless, solver, true_values
+from memorylab.tasks.problem import Exam
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_known_optima_of_random_layouts(name, layouts, best, steps, within):
 
 def truth(agent, task, **settings):
     run = build(agent, task, **settings)
-    return qtable.q_table(run.problem, run.agent, 0).true
+    return true_values.q_table(run.problem, run.agent, 0).true
 
 
 def test_true_q_of_a_corridor_follows_the_history():

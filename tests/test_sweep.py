@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 from helpers import ROOT, checkpoint, finished, same, sim, spawn, until
 
-from memorylab import storage
-from memorylab.sweep_report import Measure, wilson
+from memorylab.studies.summary import Measure, wilson
+from memorylab.training import storage
 
 TRAPS = """
 import os

@@ -15,10 +15,10 @@ from playwright.sync_api import expect, sync_playwright
 
 import memorylab
 from core import take
-from memorylab import export
 from memorylab.api import Policy
-from memorylab.run import Names
-from memorylab.trainer import Trainer
+from memorylab.show import export
+from memorylab.training.run import Names
+from memorylab.training.trainer import Trainer
 
 
 @pytest.fixture(scope="module")

@@ -12,8 +12,8 @@ from core import take
 from env_corridor import Corridor
 from env_recall import Chain, TMaze
 from env_swamptour import SwampTour
-from memorylab.problem import Exam
-from memorylab.worlds import draw_starts, exam_starts, state_fingerprints
+from memorylab.tasks.problem import Exam
+from memorylab.tasks.world_task import draw_starts, exam_starts, state_fingerprints
 
 
 def play(env, actions, start=0):

@@ -1,0 +1,151 @@
+"""The one loop in which an agent meets a task: for training, evaluation and animation alike."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from core import Agent, Array, Rng, Saved, Step
+from memorylab.acting import policies
+from memorylab.settings.errors import Failure
+from memorylab.tasks.problem import Copies
+
+Chooser = Callable[[Array, Array, Array, Array], Array]  # (Q, legal, inputs, age) -> actions
+StartPolicy = Callable[[Any], Any]  # observation -> action, both as the task has them
+
+
+class Rollout:
+    """Plays one episode in each copy. It always has the next action ready, which SARSA needs."""
+
+    def __init__(self, copies: Copies, agent: Agent, choose: Chooser) -> None:
+        self.copies, self.agent, self.choose = copies, agent, choose
+        self.playing = np.ones(copies.size, bool)
+        self.age = np.zeros(copies.size, int)
+        self.earned = np.zeros(copies.size)  # in the episode so far
+        self.memory = np.zeros((copies.size, agent.memory_size), np.float32)
+        self.inputs = agent.inputs.blank(copies.size)
+        self.legal = np.ones((copies.size, agent.inputs.actions), bool)
+        self.begin(self.playing)
+        self.decide()
+
+    def begin(self, rows: Array) -> None:
+        """Give these rows their first inputs. Arrays that a Step holds are never changed."""
+        self.inputs, self.legal = self.inputs.copy(), self.legal.copy()
+        observation, self.legal[rows] = self.look(rows)
+        self.inputs[rows] = self.agent.inputs.push(self.opening_window(rows), observation, -1)
+
+    def opening_window(self, rows: Array) -> Array:
+        return self.agent.inputs.blank(int(rows.sum()))
+
+    def look(self, rows: Array | slice = slice(None)) -> tuple[Array, Array]:
+        observation, legal = self.copies.observe(rows)
+        if observation.dtype.kind == "f":
+            check_finite("an observation", observation, self.age[rows])
+        return observation, legal
+
+    def think(self) -> tuple[Array, Array]:
+        return self.agent.q_values(self.inputs, self.memory)
+
+    def decide(self) -> None:
+        self.q, self.next_memory = self.think()
+        self.action = self.choose(self.q, self.legal, self.inputs, self.age)
+
+    def advance(self) -> tuple[Array, Array, Array]:
+        reward, terminated, truncated = self.copies.advance(self.action, self.playing)
+        for _ in range(self.agent.settings.action_repeat - 1):
+            if not (rows := self.playing & ~terminated & ~truncated).any():
+                break
+            more, ended, cut = self.copies.advance(self.action, rows)
+            reward, terminated, truncated = reward + more, terminated | ended, truncated | cut
+        return reward, terminated, truncated
+
+    def step(self) -> Step:
+        before = self.inputs, self.legal, self.memory, self.age, self.action
+        reward, terminated, truncated = self.advance()
+        self.age, self.earned = self.age + self.playing, self.earned + reward
+        check_finite("a reward", reward, self.age)
+        observation, self.legal = self.look()
+        self.inputs = self.agent.inputs.push(self.inputs, observation, self.action)
+        self.memory = self.next_memory
+        after = self.inputs, self.legal
+        if (done := terminated | truncated).any():
+            self.finish(done)
+        self.decide()
+        return Step(*before, reward, terminated, truncated, *after, self.action)
+
+    def finish(self, rows: Array) -> None:
+        self.playing = self.playing & ~rows
+
+
+class TrainingRollout(Rollout):
+    """Never ends: a copy that finishes an episode begins the next."""
+
+    def __init__(
+        self, copies: Copies, agent: Agent, explorer: policies.Explorer, opener: StartPolicy | None
+    ) -> None:
+        self.rng: Rng = explorer.rng
+        self.opener = opener
+        self.finished: list[tuple[float, int]] = []  # return and length, until they are collected
+        super().__init__(copies, agent, explorer)
+
+    def begin(self, rows: Array) -> None:
+        if most := self.agent.settings.random_starts:
+            left = rows * self.rng.integers(most, size=len(rows))
+            while (opening := left > 0).any():
+                done = np.logical_or(
+                    *self.copies.advance(self.opening_actions(opening), opening)[1:]
+                )
+                if done.any():
+                    self.copies.restart(done)
+                left = np.where(done, 0, left - 1)
+        super().begin(rows)
+
+    def opening_actions(self, rows: Array) -> Array:
+        legal = self.copies.observe()[1]
+        action = policies.best(self.rng.random(legal.shape), legal)
+        if self.opener:
+            for row in np.flatnonzero(rows).tolist():
+                action[row] = self.agent.inputs.spaces.index(
+                    self.opener(self.copies.observation(row))
+                )
+        return action
+
+    def opening_window(self, rows: Array) -> Array:
+        if self.agent.settings.window_crosses_episodes:
+            return self.inputs[rows]
+        return super().opening_window(rows)
+
+    def think(self) -> tuple[Array, Array]:
+        return self.agent.training_q_values(self.inputs, self.memory)
+
+    def advance(self) -> tuple[Array, Array, Array]:
+        reward, terminated, truncated = super().advance()
+        if cap := self.agent.settings.max_episode_steps:
+            truncated = truncated | ((self.age + 1 >= cap) & ~terminated)
+        return reward, terminated, truncated
+
+    def finish(self, rows: Array) -> None:
+        self.finished += zip(self.earned[rows].tolist(), self.age[rows].tolist(), strict=True)
+        self.age, self.earned = np.where(rows, 0, self.age), np.where(rows, 0, self.earned)
+        self.memory = self.memory * ~rows[:, None]
+        self.copies.restart(rows)
+        self.begin(rows)
+
+    ONGOING = ("inputs", "legal", "memory", "next_memory", "age", "earned", "q", "action")
+
+    def get_state(self) -> Saved | None:
+        copies = self.copies.get_state()
+        return copies and {"copies": copies} | {name: getattr(self, name) for name in self.ONGOING}
+
+    def set_state(self, state: Saved) -> None:
+        self.copies.set_state(state["copies"])
+        for name in self.ONGOING:
+            setattr(self, name, state[name])
+
+
+def check_finite(what: str, values: Array, age: Array) -> None:
+    """Stop where a bad number enters, not where it surfaces."""
+    if not np.isfinite(values).all():
+        place = tuple(np.argwhere(~np.isfinite(values))[0])
+        number = "NaN" if np.isnan(values[place]) else "infinity"
+        raise Failure(f"the task gave {number} as {what}, at step {age[place[0]]} of an episode")

@@ -1,0 +1,77 @@
+"""The best return of any fixed map from one observation to one action, by branch and bound."""
+
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from core import Env
+from memorylab.grading import solver
+from memorylab.grading.beliefs import groups_of
+from memorylab.tasks.world_task import fingerprints
+
+MOST_VISITS = 400_000
+
+
+@lru_cache(maxsize=16)
+def ceiling(env: Env) -> float | None:
+    """None if the search is too large.
+
+    Play from every start, and branch wherever an observation has no action yet. Each action costs
+    its regret against a player with memory, so a branch is dropped once it has lost as much as
+    the best whole map.
+    """
+    graph, horizon = solver.graph_of(env), env.horizon
+    if graph is None or horizon * graph.size > solver.MOST_BACKUPS // 8:
+        return None
+    values = solver.best_returns(graph, horizon)
+    looks = groups_of(fingerprints(env.observe(graph.states)))
+
+    @cache
+    def outcomes(node: int, action: int, last: bool) -> tuple[tuple[int, float, float], ...]:
+        edges, reward = graph.edges(node, action), solver.paid(graph, last * (horizon - 1), horizon)
+        return tuple((graph.child.item(e), graph.chance.item(e), reward.item(e)) for e in edges)
+
+    def regret(node: int, action: int, time: int) -> float:
+        last, q = time == horizon - 1, 0.0
+        for child, chance, reward in outcomes(node, action, last):
+            q += chance * (reward + (0 if last or child < 0 else values[time + 1].item(child)))
+        return float(values[time].item(node) - q)
+
+    @cache
+    def choices(look: int) -> list[int]:
+        """One of each set of actions that do the same wherever this is seen."""
+        nodes = np.flatnonzero(looks[: graph.expanded] == look).tolist()
+        effects = {
+            tuple(outcomes(node, action, last) for node in nodes for last in (False, True)): action
+            for action in range(graph.actions)
+        }
+        return list(effects.values())
+
+    # What is left to play is a linked list, (node, time, chance, rest), which branches can share.
+    todo: Any = None
+    for root, share in zip(*np.unique(graph.roots, return_counts=True), strict=True):
+        todo = (int(root), 0, share / len(graph.roots), todo)
+    policy: dict[int, int] = {}
+    branches: list[tuple[float, Any, int, dict[int, int]]] = [(0.0, todo, 0, {})]
+    least, visits = np.inf, 0
+    while branches and least > solver.TIE:
+        lost, todo, decided, choice = branches.pop()
+        while len(policy) > decided:
+            policy.popitem()
+        policy |= choice
+        while todo and lost < least - solver.TIE:
+            if (visits := visits + 1) > MOST_VISITS:
+                return None
+            node, time, share, rest = todo
+            if (look := looks.item(node)) not in policy:
+                ranked = sorted(choices(look), key=lambda action: -regret(node, action, time))
+                branches += [(lost, todo, len(policy), {look: action}) for action in ranked]
+                break
+            lost, todo = lost + share * regret(node, policy[look], time), rest
+            for child, chance, _ in outcomes(node, policy[look], False):
+                if child >= 0 and time + 1 < horizon:
+                    todo = (child, time + 1, share * chance, todo)
+        else:
+            least = min(least, lost)
+    return round(float(values[0][graph.roots].mean() - least), 12) + 0.0

@@ -1,0 +1,165 @@
+"""Which histories an agent's Q-values are checked on, and the true values for those."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from core import Agent, Array, Env, Picture, take
+from memorylab.acting import policies
+from memorylab.grading import solver
+from memorylab.grading.beliefs import Graph
+from memorylab.settings import AgentSettings
+from memorylab.tasks.world_task import World
+
+WHOLE_GRAPH = 64  # a graph with no more nodes is shown whole
+LONGEST_PLAY = 128
+MOST_PLAYS = 4
+MOST_CELLS = 400  # in a picture of values
+
+
+class Walk(NamedTuple):
+    nodes: list[int]
+    actions: list[int]  # between the nodes
+    shown_from: int = 0  # earlier steps only fill the memory
+
+
+class QTable(NamedTuple):
+    """One row for each moment checked."""
+
+    walk: Array  # [R], rows of one walk are moments of one episode
+    observations: Array  # [R, ...]
+    learned: Array  # [R, A]
+    true: Array  # [R, A]
+
+    @property
+    def error(self) -> float:
+        return float(np.abs(self.learned - self.true).max())
+
+
+class ValueMap(NamedTuple):
+    """Q-values for each cell that the robot can stand on, in one layout of a grid."""
+
+    picture: Picture
+    cells: list[tuple[int, int]]  # (x, y)
+    learned: Array  # [cells, A]
+    true: Array
+
+
+def shortest_walk(graph: Graph, node: int) -> Walk:
+    """From a start to this node, with only the node itself shown."""
+    nodes, actions = [node], list[int]()
+    while nodes[0] >= graph.within[0]:
+        parent, action = divmod(int(graph.move[np.argmax(graph.child == nodes[0])]), graph.actions)
+        nodes, actions = [parent, *nodes], [action, *actions]
+    return Walk(nodes, actions, len(actions))
+
+
+def given_walk(env: Env, graph: Graph, start: int, actions: list[int]) -> Walk:
+    state, nodes = take(env.starts() or {}, [start]), [int(graph.roots[start])]
+    for action in actions[: env.horizon - 1]:
+        state, _, ended = env.transition(state, np.array([action]))
+        if ended[0]:
+            break
+        children = graph.child[graph.edges(nodes[-1], action)]
+        children = children[children >= 0]
+        alike = env.observe(take(graph.states, children)) == env.observe(state)
+        nodes.append(int(children[alike.reshape(len(children), -1).all(1)][0]))
+    return Walk(nodes, actions[: len(nodes) - 1])
+
+
+def best_walk(graph: Graph, node: int, q: list[Array]) -> Walk:
+    nodes, actions = [node], []
+    for table in q[:-1]:
+        action = int(table[nodes[-1]].argmax())
+        if (child := int(graph.child[graph.edges(nodes[-1], action)[0]])) < 0:
+            break
+        nodes.append(child)
+        actions.append(action)
+    return Walk(nodes, actions)
+
+
+@lru_cache(maxsize=4)
+def true_q(
+    env: Env, gamma: float, explorer: tuple[AgentSettings, int] | None
+) -> list[Array] | None:
+    """Of the best play, or of the play of an explorer with these settings after so many steps."""
+
+    def value(q: Array) -> Array:
+        if explorer is None:
+            return q.max(1)
+        odds = policies.training_chances(explorer[0], q, np.ones(q.shape, bool), explorer[1])
+        return (odds * q).sum(1)
+
+    graph = solver.graph_of(env)
+    return solver.true_q(graph, env.horizon, gamma, value) if graph else None
+
+
+@lru_cache(maxsize=4)
+def walks_of(env: Env, gamma: float) -> list[Walk]:
+    """The world's choice; else each node of a small graph; else a few starts' best play."""
+    graph = solver.graph_of(env)
+    if graph is None:
+        return []
+    if given := env.walks():
+        return [given_walk(env, graph, *walk) for walk in given[:WHOLE_GRAPH]]
+    if graph.size <= WHOLE_GRAPH and graph.deadline_reward is None and graph.expanded == graph.size:
+        order = np.lexsort(env.observe(graph.states).reshape(graph.size, -1).T[::-1])
+        return [shortest_walk(graph, node) for node in order.tolist()]
+    if env.horizon > LONGEST_PLAY or (q := true_q(env, gamma, None)) is None:
+        return []
+    return [best_walk(graph, root, q) for root in range(min(graph.within[0], MOST_PLAYS))]
+
+
+def compare(world: World, agent: Agent, steps: int, walks: list[Walk]) -> QTable | None:
+    env, settings, graph = world.env, agent.settings, solver.graph_of(world.env)
+    if not (walks and graph) or settings.action_repeat > 1:
+        return None
+    if agent.on_policy and not settings.explores_by_q_alone:
+        return None
+    exploring = (settings, min(steps, settings.anneal_steps)) if agent.on_policy else None
+    if (q := true_q(env, settings.gamma, exploring)) is None:
+        return None
+    longest = max(len(walk.nodes) for walk in walks)
+    nodes = np.array([walk.nodes + [0] * (longest - len(walk.nodes)) for walk in walks])
+    before = np.array([[-1, *walk.actions] + [0] * (longest - len(walk.nodes)) for walk in walks])
+    seen = env.observe(take(graph.states, nodes.ravel()))
+    flat = world.flatten(seen).reshape(*nodes.shape, -1)
+
+    inputs, learned = agent.inputs.blank(len(walks)), []
+    memory = np.zeros((len(walks), agent.memory_size), np.float32)
+    for time in range(longest):
+        inputs = agent.inputs.push(inputs, flat[:, time], before[:, time])
+        values, memory = agent.q_values(inputs, memory)
+        learned.append(values)
+    shown = [
+        (n, t) for n, walk in enumerate(walks) for t in range(walk.shown_from, len(walk.nodes))
+    ]
+    walk, when = np.array(shown).T
+    true = np.array([q[t][nodes[n, t]] for n, t in shown])
+    return QTable(walk, seen[walk * longest + when], np.array(learned, float)[when, walk], true)
+
+
+def q_table(world: World, agent: Agent, steps: int) -> QTable | None:
+    return compare(world, agent, steps, walks_of(world.env, agent.settings.gamma))
+
+
+def value_map(world: World, agent: Agent, steps: int) -> ValueMap | None:
+    """For small grids on which the robot moves up, down, left and right."""
+    env, graph = world.env, solver.graph_of(world.env)
+    if graph is None or env.actions != ("up", "down", "left", "right") or graph.size > 20_000:
+        return None
+    layout = env.picture(take(graph.states, 0))
+    if len(layout.tiles) * len(layout.tiles[0]) > MOST_CELLS:
+        return None
+    # The nodes that a robot can walk to from the first start share its layout.
+    cells, todo = {layout.robot or (0, 0): 0}, [0]
+    for node in todo:
+        for action in range(graph.actions * (node < graph.expanded)):
+            child = int(graph.child[graph.edges(node, action)[0]])
+            cell = env.picture(take(graph.states, child)).robot if child >= 0 else None
+            if cell and child < graph.expanded and cell not in cells:
+                cells[cell] = child
+                todo.append(child)
+    table = compare(world, agent, steps, [shortest_walk(graph, node) for node in cells.values()])
+    return table and ValueMap(layout, list(cells), table.learned, table.true)

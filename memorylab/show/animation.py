@@ -1,0 +1,150 @@
+"""An agent at play: in a window, as a GIF, or live while it learns."""
+
+import itertools
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from core import Array, Step
+from memorylab.acting.rollout import Rollout
+from memorylab.grading import grade
+from memorylab.settings.errors import Mistake
+from memorylab.show import canvas
+from memorylab.show.scene import SIZE, Moment, Scene
+from memorylab.training import storage
+from memorylab.training.callbacks import Callback
+from memorylab.training.run import Run
+
+MOST_FRAMES = 1000  # of a GIF, which is held in memory until it is written
+PACE = 100  # a GIF draws every step so far, then every second as far again, and so on
+
+
+def moment(rollout: Rollout, episode: int, memories: list[Array]) -> Moment:
+    world, view = rollout.copies.pictures()
+    action = int(rollout.action[0]) if rollout.playing[0] else None
+    step, earned = int(rollout.age[0]), float(rollout.earned[0])
+    return Moment(world, view, episode, step, earned, rollout.q[0], action, memories)
+
+
+def moments(run: Run, episodes: int, seed: int, hurried: bool) -> Iterator[tuple[Moment, int]]:
+    """Test episodes, with the milliseconds for which to show each moment."""
+    rng, horizon = np.random.default_rng([seed, 2**42]), run.problem.horizon
+    copies = run.problem.copies(1, rng, "test", drawn=True)
+    pause = 450 if horizon <= 100 else 80
+    for episode in range(1, episodes + 1):
+        rollout, memories = Rollout(copies, run.agent, grade.test_chooser(run.settings, rng)), []
+        while rollout.playing[0]:
+            memories.append(rollout.next_memory[0])
+            step = len(memories) - 1
+            if not hurried or step % (1 + step // PACE) == 0 or step >= horizon - 3:
+                yield moment(rollout, episode, memories), pause if step else 900
+            rollout.step()
+        yield moment(rollout, episode, memories), 900
+        copies.restart(np.ones(1, bool))
+
+
+def frames(run: Run, episodes: int, seed: int) -> Iterator[Image.Image]:
+    figure: Any = canvas.figure(SIZE)
+    scene, limits, backdrop = Scene(figure, run), None, None
+    for now, pause in moments(run, episodes, seed, hurried=True):
+        scene.show(now)
+        # Axes and their labels take most of the time, so they are drawn only when they change.
+        if limits != (limits := scene.limits()):
+            scene.set_visible(False)
+            figure.canvas.draw()
+            backdrop = figure.canvas.copy_from_bbox(figure.bbox)
+            scene.set_visible(True)
+        figure.canvas.restore_region(backdrop)
+        for artist in scene.moving():
+            figure.draw_artist(artist)
+        image = Image.fromarray(np.asarray(figure.canvas.buffer_rgba())).convert("RGB")
+        frame = image.quantize(method=Image.Quantize.FASTOCTREE)
+        frame.info["duration"] = pause
+        yield frame
+
+
+def write_gif(run: Run, episodes: int | None, seed: int, path: Path) -> Path:
+    with canvas.styled():
+        endless = frames(run, episodes or (4 if run.problem.horizon <= 100 else 1), seed)
+        first, *rest = itertools.islice(endless, MOST_FRAMES)
+        if next(endless, None):
+            print(f"The GIF stops at its limit of {MOST_FRAMES:,} frames.", file=sys.stderr)
+    pauses = [frame.info["duration"] for frame in (first, *rest)]
+    options: dict[str, Any] = {
+        "save_all": True,
+        "append_images": rest,
+        "duration": pauses,
+        "loop": 0,
+        "optimize": False,
+    }
+    return storage.write(path, partial(first.save, format="GIF", **options))
+
+
+class Window:
+    """Space pauses, and q closes it."""
+
+    def __init__(self, run: Run) -> None:
+        self.open, self.paused = True, False
+        with canvas.styled():
+            self.figure = canvas.figure(SIZE, shown=True)
+            self.scene = Scene(self.figure, run)
+        self.figure.text(0.01, 0.01, "space: pause    q: quit", color=canvas.GREY, size=9)
+        canvas.take_keys(self.figure)
+        self.figure.canvas.mpl_connect("key_press_event", self.on_key)
+        self.figure.canvas.mpl_connect("close_event", self.on_close)
+        self.figure.show()
+
+    def on_key(self, event: Any) -> None:
+        self.paused ^= event.key == " "
+        if event.key in ("q", "Q", "escape"):
+            self.on_close(event)
+
+    def on_close(self, event: Any) -> None:
+        self.open = False
+        self.figure.canvas.stop_event_loop()
+
+    def show(self, now: Moment, seconds: float) -> None:
+        self.scene.show(now)
+        self.figure.canvas.draw_idle()
+        self.figure.canvas.start_event_loop(seconds)
+        while self.paused and self.open:
+            self.figure.canvas.start_event_loop(0.1)
+        if not self.open:
+            canvas.close(self.figure)
+
+
+def show(run: Run, episodes: int | None, seed: int) -> None:
+    window = Window(run)
+    for now, pause in moments(run, episodes or sys.maxsize, seed, hurried=False):
+        window.show(now, pause / 1000)
+        if not window.open:
+            break
+
+
+class Watcher(Callback):
+    """Shows the first copy while the agent learns. Closing the window lets learning speed on."""
+
+    def __init__(self) -> None:
+        if not canvas.available():
+            raise Mistake(
+                "watch=true needs a display: leave it out, and write a GIF with A afterwards"
+            )
+        self.episode, self.memories = 1, list[Array]()
+
+    def on_start(self, run: Run, rollout: Rollout, goal: int) -> None:
+        self.rollout, self.window = rollout, Window(run)
+
+    def on_step(self, run: Run, move: Step) -> None:
+        if self.window.open:
+            if self.rollout.age[0] == 0:
+                self.episode, self.memories = self.episode + 1, []
+            self.memories.append(self.rollout.next_memory[0])
+            self.window.show(moment(self.rollout, self.episode, self.memories), 0.01)
+
+    def on_end(self, run: Run) -> None:
+        canvas.close(self.window.figure)

@@ -1,0 +1,158 @@
+"""X: a static folder with the agent, a record of its world, and a page that plays both."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from core import Array, count, take
+from memorylab.grading.beliefs import Graph, TooLarge, explore
+from memorylab.learner import NetworkAgent
+from memorylab.settings.errors import Mistake
+from memorylab.show import drawing, tfjs
+from memorylab.tasks.problem import Exam
+from memorylab.tasks.world_task import World, exam_starts, fingerprints, join, state_fingerprints
+from memorylab.training import storage
+from memorylab.training.run import Run
+
+PAGE = Path(__file__).with_name("web")
+WORLD_BYTES = 1_500_000
+TABLE_BYTES = 1_200_000
+MOST_NODES = 40_000
+MOST_LAYOUTS = 200
+
+
+def as_json(content: Any) -> bytes:
+    return json.dumps(content, separators=(",", ":"), default=np.ndarray.tolist).encode()
+
+
+def record(world: World, graph: Graph) -> dict[str, Any]:
+    """A graph of single states as tables, so that the page needs none of the world's rules."""
+    env, pool = world.env, dict[bytes, int]()
+
+    def pooled(part: Any) -> int:
+        """States share most of their looks, so each distinct piece is written once."""
+        return pool.setdefault(as_json(part), len(pool))
+
+    # The graph drops the state in which an episode ends, but the page shows it.
+    moves = np.flatnonzero(graph.child < 0)
+    last = env.transition(take(graph.states, moves // graph.actions), moves % graph.actions)[0]
+    _, distinct, which = np.unique(state_fingerprints(last), return_index=True, return_inverse=True)
+    states, child = join([graph.states, take(last, distinct)]), graph.child.copy()
+    child[moves] = graph.size + which
+
+    seen = env.observe(states)
+    _, samples, look = np.unique(fingerprints(seen), return_index=True, return_inverse=True)
+    pictures = [[*map(pooled, env.picture(take(states, node)))] for node in range(len(seen))]
+    views = [[*map(pooled, env.view(seen[sample]))] for sample in samples]
+    observations = world.flatten(seen[samples])
+    digits = observations.dtype.kind == "i" and 0 <= observations.min() <= observations.max() <= 9
+    rewards, final = (
+        None if paid is None else [*map(pooled, paid.tolist())]
+        for paid in (graph.reward, graph.deadline_reward)
+    )
+    return {
+        "starts": graph.roots,
+        "next": child,
+        "firstEnding": graph.size,
+        "rewards": rewards,
+        "deadlineRewards": final,
+        "pictures": pictures,
+        "look": look,
+        "views": views,
+        "observations": ["".join(map(str, row)) for row in observations.tolist()]
+        if digits
+        else observations,
+        "pieces": {piece: graph.states[piece][graph.roots] for piece in env.pieces},
+        "pool": [json.loads(part) for part in pool],
+    }
+
+
+def sample_world(world: World, seed: int) -> tuple[bytes, Array] | None:
+    """The record of all starts, or of as many as fit; and the observations that occur in it."""
+    starts = exam_starts(world.env, Exam(MOST_LAYOUTS, "test", seed))
+    order = np.random.default_rng(seed).permutation(count(starts))
+    n = len(order)
+    while n:
+        try:
+            graph = explore(world.env, take(starts, np.sort(order[:n])), True, MOST_NODES)
+        except TooLarge:
+            n //= 2
+            continue
+        text = as_json(record(world, graph))
+        if len(text) <= WORLD_BYTES or n == 1:
+            return text, world.flatten(world.env.observe(graph.states))
+        n = max(1, int(0.9 * n * WORLD_BYTES / len(text)))
+    return None
+
+
+def table_of(run: Run, met: Array | None) -> tuple[bytes, bool]:
+    """Q-values by input, and whether a large table was cut to the rows that the page can meet."""
+    weights, inputs = run.agent.get_weights(), run.agent.inputs
+    rows, q = weights["inputs"], weights["q"].round(6)
+    cut = met is not None and 2 * rows.size + 10 * q.size > TABLE_BYTES
+    if cut and met is not None:
+        newest = rows[:, inputs.windowed - inputs.observed : inputs.windowed]
+        keep = np.isin(fingerprints(newest), fingerprints(met))
+        rows, q = rows[keep], q[keep]
+    return as_json({"inputs": rows, "q": q}), cut
+
+
+def about(run: Run) -> dict[str, Any]:
+    """What the page, or any other caller of the model, needs to know."""
+    inputs, settings = run.agent.inputs, run.settings
+    return {
+        "note": (
+            "An input is the last `window` observations, oldest first, each flattened in the order "
+            "of `observation`, with discrete numbers counted from `lowest`; then the index of the "
+            "last action, if `lastAction`. Before an episode, numbers are 0, or -1 where discrete. "
+            "A model takes number i one-hot over levels[i] (-1 is all zeros), or as it is where "
+            "levels[i] is 0. With a memory it takes and returns that too: start it at zeros. "
+            "A table is looked up by the input itself, and is 0 where it has no row."
+        ),
+        **run.names._asdict(),
+        "model": "model.json" if isinstance(run.agent, NetworkAgent) else "table.json",
+        "observation": [part.model_dump() for part in inputs.spaces.parts],
+        "window": settings.window,
+        "lastAction": settings.last_action,
+        "levels": inputs.levels,
+        "memory": run.agent.memory_size,
+        "actions": run.problem.action_names,
+        "actionValues": inputs.spaces.choices,
+        "actionRepeat": settings.action_repeat,
+        "arrows": run.problem.env.arrows if run.problem.env else {},
+        "horizon": run.problem.horizon,
+        "style": drawing.STYLE,
+    }
+
+
+def write(run: Run, folder: Path, seed: int, library: Path | None) -> tuple[list[Path], str]:
+    """The files written, and what the user should know about them."""
+    if not isinstance(run.agent, NetworkAgent) and run.agent.kind != "table":
+        raise Mistake(f"X exports networks and tables, and {run.names.agent} is neither")
+    if library and not library.is_file():
+        raise Mistake(f"--library {library} is not a file: give the path of a tf.min.js")
+    sample = sample_world(run.problem, seed) if isinstance(run.problem, World) else None
+    files, note = {"agent.json": as_json(about(run))}, ""
+    if isinstance(run.agent, NetworkAgent):
+        model, files[tfjs.WEIGHTS_FILE] = tfjs.convert(run.agent)
+        files["model.json"] = as_json(model)
+    else:
+        files["table.json"], cut = table_of(run, sample and sample[1])
+        note = "The table is large, so only the rows that the page can meet are in it.\n" * cut
+    if sample:
+        files |= {"world.json": sample[0]} | {
+            file.name: file.read_bytes() for file in sorted(PAGE.iterdir())
+        }
+    else:
+        why = "is too large to record" if run.problem.env else "runs only in Python"
+        note += f"There is no page, as the task {why}. agent.json describes the inputs."
+    if library:
+        files["tf.min.js"] = library.read_bytes()
+        files["agent.json"] = as_json(about(run) | {"library": "tf.min.js"})
+
+    written = [storage.write(folder / name, content) for name, content in files.items()]
+    for stale in {"world.json", "tf.min.js", *(file.name for file in PAGE.iterdir())} - set(files):
+        (folder / stale).unlink(missing_ok=True)
+    return written, note

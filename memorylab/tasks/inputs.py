@@ -1,0 +1,60 @@
+"""What an agent is given at each step: a window of observations, and perhaps its last action."""
+
+from functools import cached_property
+
+import numpy as np
+
+from core import Array
+from memorylab.settings import MAX_BYTES, AgentSettings
+from memorylab.settings.errors import Mistake
+from memorylab.tasks.spaces import MAX_INPUTS, Spaces
+
+
+class Inputs:
+    """Rows of [oldest observation, ..., newest, last action], with discrete numbers kept small."""
+
+    def __init__(self, spaces: Spaces, settings: AgentSettings, horizon: int) -> None:
+        self.spaces, self.actions, self.horizon = spaces, spaces.actions, horizon
+        self.last_action = settings.last_action
+        self.observed = len(spaces.levels)
+        self.windowed = self.observed * settings.window
+        self.size = self.windowed + self.last_action
+        self.dtype = np.dtype(spaces.dtype)
+        if self.size > MAX_INPUTS:
+            raise Mistake(f"window={settings.window} gives over {MAX_INPUTS:,} inputs: lower it")
+        moves = settings.copies * settings.round_length
+        if moves * (2 * self.size * self.dtype.itemsize + 2 * self.actions + 50) > MAX_BYTES // 2:
+            raise Mistake("a round is over the limit of 0.5 GB: lower copies or round_length")
+        action = np.full(int(self.last_action), self.actions)
+        self.levels = np.concatenate([np.tile(spaces.levels, settings.window), action])
+        self.width = int(np.maximum(self.levels, 1).sum())  # once one-hot
+
+    def blank(self, n: int) -> Array:
+        """Before an episode: quantities are 0, and discrete numbers -1 (one-hot: all zeros)."""
+        return np.tile(-(self.levels > 0).astype(self.dtype), (n, 1))
+
+    def push(self, inputs: Array, observation: Array, action: Array | int) -> Array:
+        """The inputs after one more step."""
+        if self.size == self.observed:
+            return observation
+        pushed = np.empty_like(inputs)
+        older = self.windowed - self.observed
+        pushed[:, :older] = inputs[:, self.observed : self.windowed]
+        pushed[:, older : self.windowed] = observation
+        if self.last_action:
+            pushed[:, -1] = action
+        return pushed
+
+    @cached_property
+    def columns(self) -> tuple[Array, Array]:
+        """For each one-hot column: the input that it reads, and the level that lights it, or -1."""
+        source = np.repeat(np.arange(self.size), np.maximum(self.levels, 1))
+        return source, np.concatenate([np.arange(n) if n else [-1] for n in self.levels])
+
+    def one_hot(self, inputs: Array) -> Array:
+        """[..., size] as the floats [..., width] that a network reads."""
+        if not self.levels.any():
+            return inputs.astype(np.float32, copy=False)
+        source, level = self.columns
+        spread = inputs.take(source, axis=-1)
+        return np.where(level < 0, spread, spread == level).astype(np.float32)

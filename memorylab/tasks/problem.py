@@ -1,0 +1,75 @@
+"""What the machinery needs from a task, be it one of our worlds or a Gymnasium environment."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from core import Array, Env, Picture, Rng, Saved
+from memorylab.tasks.spaces import Spaces
+
+# Evaluations during training use "validation", and so choose the best agent. Verdicts use "test".
+Purpose = Literal["training", "validation", "test"]
+
+
+class Exam(NamedTuple):
+    """Which episodes to grade on. They are the same for every agent, so that scores compare."""
+
+    episodes: int
+    purpose: Purpose
+    seed: int = 0
+
+
+class Copies(ABC):
+    """A batch of episodes under way. `rows` are flags [N] on the copies that a call concerns."""
+
+    size: int
+
+    @abstractmethod
+    def restart(self, rows: Array) -> None: ...
+
+    @abstractmethod
+    def advance(self, action: Array, rows: Array) -> tuple[Array, Array, Array]:
+        """Reward, terminated and truncated [N]: zero and false outside `rows`."""
+
+    @abstractmethod
+    def observe(self, rows: Array | slice = slice(None)) -> tuple[Array, Array]:
+        """New arrays of the rows' flat observations and legal actions."""
+
+    @abstractmethod
+    def observation(self, row: int) -> Any:
+        """One copy's observation, as the task gives it."""
+
+    @abstractmethod
+    def pictures(self) -> tuple[Picture | Array | None, Picture]:
+        """The first copy's world, and what its agent sees."""
+
+    def get_state(self) -> Saved | None:
+        """None if episodes under way cannot be saved."""
+        return None
+
+    def set_state(self, state: Saved) -> None:
+        raise NotImplementedError
+
+
+class Problem(ABC):
+    spaces: Spaces
+    action_names: tuple[str, ...]
+    horizon: int  # no episode is longer
+    env: Env | None = None  # the rules, if the solver can have them
+    threshold: float | None = None  # the return that counts as solved, if it cannot
+
+    @property
+    def episode_length(self) -> int:
+        """The length that default settings are chosen for."""
+        return self.horizon
+
+    @abstractmethod
+    def copies(self, n: int, rng: Rng, purpose: Purpose, drawn: bool = False) -> Copies:
+        """n copies at the start of an episode. `drawn` says that their pictures will be wanted."""
+
+    @abstractmethod
+    def episodes(self, exam: Exam, rng: Rng) -> Iterator[Copies]:
+        """Batches with one copy for each episode, or for each start if those are listed."""
+
+    @abstractmethod
+    def close(self) -> None: ...

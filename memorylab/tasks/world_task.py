@@ -1,0 +1,172 @@
+"""Runs the rules of a `core.Env`: draws starts, keeps the clock and restarts finished episodes."""
+
+import math
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from core import MAX_EPISODE, Array, Env, Picture, Rng, Saved, State, count, take
+from memorylab.settings.errors import Mistake
+from memorylab.tasks.problem import Copies, Exam, Problem, Purpose
+from memorylab.tasks.spaces import describe
+
+BLOCK_BYTES = 2**18  # starts are drawn in blocks, since a call costs more than a start
+SHARES = 8  # of many layouts, one share is for tests, one for validation and the rest for training
+
+
+@cache
+def odd_numbers(n: int) -> Array:
+    return np.random.default_rng(0).integers(2**64, size=(2, n), dtype=np.uint64) | np.uint64(1)
+
+
+def fingerprints(*columns: Array) -> Array:
+    """A 64-bit hash of each row, taken across arrays of any type."""
+    n = len(columns[0])
+    rows = (np.ascontiguousarray(c).reshape(n, math.prod(c.shape[1:])) for c in columns)
+    raw = [part.view(np.uint8) for part in rows]
+    padding = np.zeros((n, -sum(part.shape[1] for part in raw) % 8), np.uint8)
+    words = np.concatenate([*raw, padding], axis=1).view(np.uint64)
+    mix, weigh = odd_numbers(words.shape[1])
+    words *= mix
+    words ^= words >> np.uint64(32)
+    total = words @ weigh + mix[0]
+    return (total ^ (total >> np.uint64(29))) * weigh[0]  # mixed again, as the solver sums them
+
+
+def state_fingerprints(state: State) -> Array:
+    return fingerprints(*(state[name] for name in sorted(state)))
+
+
+def state_bytes(state: State) -> int:
+    return sum(values[:1].nbytes for values in state.values())
+
+
+def join(states: list[State]) -> State:
+    return {name: np.concatenate([state[name] for state in states]) for name in states[0]}
+
+
+@lru_cache(maxsize=16)
+def survey(env: Env) -> tuple[int, bool]:
+    """How many starts make a block, and whether a world has enough to hold some out of training."""
+    rng = np.random.default_rng(0)
+    try:
+        block = int(np.clip(BLOCK_BYTES // state_bytes(env.start(rng, 1)), 32, 2048))
+        if env.starts() is not None:
+            return block, False
+        sample = env.start(rng, min(8 * block, 1000))
+    except ValueError as error:
+        raise Mistake(str(error)) from error
+    return block, len(np.unique(state_fingerprints(sample))) >= 0.99 * count(sample)
+
+
+def draw_starts(env: Env, n: int, rng: Rng, purpose: Purpose) -> State:
+    """At least n starts. Each layout's hash gives it one purpose, so tests are never trained on."""
+    block, hold_out = survey(env)
+    blocks: list[State] = []
+    while n > 0:
+        starts = env.start(rng, block)
+        if hold_out:
+            share = (state_fingerprints(starts) >> np.uint64(40)) % SHARES
+            wanted = {"test": share == 0, "validation": share == 1, "training": share > 1}
+            starts = take(starts, wanted[purpose])
+        blocks.append(starts)
+        n -= count(starts)
+    return join(blocks)
+
+
+@lru_cache(maxsize=4)
+def exam_starts(env: Env, exam: Exam) -> State:
+    n, purpose, seed = exam
+    if (listed := env.starts()) is not None:
+        return listed
+    if n * state_bytes(env.start(np.random.default_rng(0), 1)) > 2**28:
+        raise Mistake(f"{n:,} layouts of this size are over the limit of 0.25 GB: ask for fewer")
+    rng = np.random.default_rng([len(purpose), seed, 2**40])
+    return take(draw_starts(env, n, rng, purpose), slice(n))
+
+
+class WorldCopies(Copies):
+    def __init__(self, world: "World", starts: State, rng: Rng, purpose: Purpose) -> None:
+        self.world, self.env, self.rng, self.purpose = world, world.env, rng, purpose
+        self.size = count(starts)
+        self.state, self.time = starts, np.zeros(self.size, int)
+        self.waiting = take(starts, slice(0))  # starts that are drawn and not yet used
+        self.all_legal = np.ones((self.size, world.spaces.actions), bool)
+
+    def restart(self, rows: Array) -> None:
+        n = int(np.count_nonzero(rows))
+        if count(self.waiting) < n:
+            self.waiting = draw_starts(self.env, n, self.rng, self.purpose)
+        self.put(rows, take(self.waiting, slice(n)))
+        self.waiting = take(self.waiting, slice(n, None))
+        self.time = np.where(rows, 0, self.time)
+
+    def put(self, rows: Array, part: State) -> None:
+        self.state = {name: values.copy() for name, values in self.state.items()}
+        for name, values in part.items():
+            self.state[name][rows] = values
+
+    def advance(self, action: Array, rows: Array) -> tuple[Array, Array, Array]:
+        if rows.all():
+            self.state, reward, terminated, truncated = self.env.step(self.state, action, self.time)
+        else:
+            reward, terminated, truncated = np.zeros(self.size), *np.zeros((2, self.size), bool)
+            moved, reward[rows], terminated[rows], truncated[rows] = self.env.step(
+                take(self.state, rows), action[rows], self.time[rows]
+            )
+            self.put(rows, moved)
+        self.time = self.time + rows
+        return reward, terminated, truncated
+
+    def observe(self, rows: Array | slice = slice(None)) -> tuple[Array, Array]:
+        seen = self.env.observe(take(self.state, rows))
+        return self.world.flatten(seen), self.all_legal[: len(seen)]
+
+    def observation(self, row: int) -> Any:
+        return self.env.observe(take(self.state, [row]))[0]
+
+    def pictures(self) -> tuple[Picture, Picture]:
+        return self.env.picture(take(self.state, 0)), self.env.view(self.observation(0))
+
+    def get_state(self) -> Saved:
+        rng = self.rng.bit_generator.state
+        return {"state": self.state, "time": self.time, "waiting": self.waiting, "rng": rng}
+
+    def set_state(self, state: Saved) -> None:
+        self.state, self.time, self.waiting = state["state"], state["time"], state["waiting"]
+        self.rng.bit_generator.state = state["rng"]
+
+
+class World(Problem):
+    env: Env
+
+    def __init__(self, env: Env) -> None:
+        if env.horizon > MAX_EPISODE:
+            raise Mistake(
+                f"episodes of {env.horizon:,} steps are over the limit of {MAX_EPISODE:,}"
+            )
+        survey(env)  # refuses a world whose starts cannot be drawn
+        self.env, self.horizon, self.action_names = env, env.horizon, env.actions
+        self.spaces = describe(env.observation_space, Discrete(len(env.actions)))
+        self.listed = env.starts() is not None
+
+    def flatten(self, observations: Array) -> Array:
+        flat, lowest = observations.reshape(len(observations), -1), self.spaces.parts[0].lowest
+        return (flat - lowest if any(lowest) else flat).astype(self.spaces.dtype)
+
+    def copies(self, n: int, rng: Rng, purpose: Purpose, drawn: bool = False) -> WorldCopies:
+        return WorldCopies(
+            self, take(draw_starts(self.env, n, rng, purpose), slice(n)), rng, purpose
+        )
+
+    def episodes(self, exam: Exam, rng: Rng) -> Iterator[Copies]:
+        starts = exam_starts(self.env, exam)
+        batch = int(np.clip(2**22 // np.maximum(self.spaces.levels, 1).sum(), 1, 1024))
+        for first in range(0, count(starts), batch):
+            yield WorldCopies(self, take(starts, slice(first, first + batch)), rng, exam.purpose)
+
+    def close(self) -> None:
+        """Rules hold nothing open."""

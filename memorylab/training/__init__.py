@@ -1,0 +1,1 @@
+"""One run through time: rounds of learning, evaluations, callbacks and checkpoints."""

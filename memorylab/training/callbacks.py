@@ -1,0 +1,92 @@
+"""Hooks into learning, and the ones that report its progress."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from core import Step
+from memorylab.acting.rollout import Rollout
+from memorylab.settings.errors import Mistake
+from memorylab.settings.process import say
+from memorylab.training.run import HISTORY, Run
+
+
+class Callback:
+    """Override any of these. One that returns True ends learning after the present round."""
+
+    def on_start(self, run: Run, rollout: Rollout, goal: int) -> bool | None:
+        """Learning is about to go from `run.steps` to `goal` steps."""
+
+    def on_step(self, run: Run, move: Step) -> bool | None:
+        """Each copy of the task has made one move."""
+
+    def on_episode(self, run: Run, earned: float, length: int) -> bool | None:
+        """A training episode has ended."""
+
+    def on_round(self, run: Run, figures: dict[str, float]) -> bool | None:
+        """The agent has learned. `figures` holds its latest `loss` and `mean_q`, if any."""
+
+    def on_evaluation(self, run: Run, row: dict[str, Any]) -> bool | None:
+        """`row` has been added to the history."""
+
+    def on_end(self, run: Run) -> None:
+        """Learning has stopped, for whatever reason."""
+
+
+class Bar(Callback):
+    def on_start(self, run: Run, rollout: Rollout, goal: int) -> None:
+        from tqdm.auto import tqdm
+
+        self.bar = tqdm(total=goal, initial=run.steps, unit=" steps", unit_scale=True, leave=False)
+
+    def on_round(self, run: Run, figures: dict[str, float]) -> None:
+        self.bar.update(run.steps - self.bar.n)
+
+    def on_evaluation(self, run: Run, row: dict[str, Any]) -> None:
+        self.bar.set_postfix_str(f"return {row['return']:.3f}", refresh=False)
+
+    def on_end(self, run: Run) -> None:
+        self.bar.close()
+
+
+class EpisodeLines(Callback):
+    def on_episode(self, run: Run, earned: float, length: int) -> None:
+        say(f"step {run.steps}: episode of {length} steps, return {earned:.4g}")
+
+
+class IntervalLines(Callback):
+    def on_start(self, run: Run, rollout: Rollout, goal: int) -> None:
+        self.last, self.returns = run.steps, list[float]()
+
+    def on_episode(self, run: Run, earned: float, length: int) -> None:
+        self.returns.append(earned)
+
+    def on_round(self, run: Run, figures: dict[str, float]) -> None:
+        if run.steps // run.settings.log_interval > self.last // run.settings.log_interval:
+            shown = ({"return": np.mean(self.returns)} if self.returns else {}) | figures
+            text = "".join(f", {name} {value:.4g}" for name, value in shown.items())
+            say(f"step {run.steps}: {len(self.returns)} episodes{text}")
+            self.last, self.returns = run.steps, []
+
+
+class TensorBoard(Callback):
+    def __init__(self, folder: Path) -> None:
+        try:
+            from tensorboard.summary import Writer
+        except ImportError as error:
+            raise Mistake(
+                "tensorboard=true needs `pip install tensorboard`: or set it to false"
+            ) from error
+        self.open = lambda: Writer(str(folder / "tensorboard"))
+
+    def on_start(self, run: Run, rollout: Rollout, goal: int) -> None:
+        self.writer = self.open()
+
+    def on_evaluation(self, run: Run, row: dict[str, Any]) -> None:
+        for name in HISTORY[1:]:
+            if row.get(name) is not None:
+                self.writer.add_scalar(name, float(row[name]), run.steps)
+
+    def on_end(self, run: Run) -> None:
+        self.writer.close()

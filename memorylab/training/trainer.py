@@ -1,0 +1,172 @@
+"""Rounds of playing and learning, with evaluations and checkpoints between them."""
+
+import contextlib
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from core import Step
+from memorylab.acting.policies import Explorer
+from memorylab.acting.rollout import StartPolicy, TrainingRollout
+from memorylab.grading.grade import Grade
+from memorylab.settings.errors import Divergence
+from memorylab.training.callbacks import Callback
+from memorylab.training.run import Run
+
+
+@contextlib.contextmanager
+def handling_signals(handler: Callable[[int, Any], None]) -> Iterator[None]:
+    """Ctrl-C and SIGTERM. Python lets only the main thread handle them."""
+    in_charge = threading.current_thread() is threading.main_thread()
+    before = {n: signal.signal(n, handler) for n in (signal.SIGINT, signal.SIGTERM) if in_charge}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
+
+
+class Trainer:
+    def __init__(
+        self, run: Run, callbacks: Sequence[Callback] = (), start_policy: StartPolicy | None = None
+    ) -> None:
+        self.run, self.callbacks, self.stopping = run, callbacks, False
+        settings, inputs = run.settings, run.agent.inputs
+        # Each part has its own generator, so that none can disturb another.
+        for_task, for_explorer = np.random.default_rng([run.seed, run.steps, 1]).spawn(2)
+        self.explorer = Explorer(settings, inputs.size, inputs.actions, for_explorer)
+        self.explorer.steps = run.steps
+        copies = run.problem.copies(settings.copies, for_task, "training", drawn=settings.watch)
+        self.rollout = TrainingRollout(copies, run.agent, self.explorer, start_policy)
+        # Since the last evaluation: the training episodes and their sum, and the latest loss.
+        self.episodes, self.earned, self.figures = 0, 0.0, dict[str, float]()
+        if run.play:
+            self.episodes, self.earned, self.figures = run.play["tally"]
+            self.explorer.set_state(run.play["explorer"])
+            if run.play["rollout"]:
+                self.rollout.set_state(run.play["rollout"])
+        self.signals, self.evaluating, self.mid_round = 0, False, False
+        self.grades: list[Grade] = []
+        self.good = run.steps, run.agent.get_weights()
+
+    def tell(self, hook: str, *news: Any) -> None:
+        for callback in self.callbacks:
+            answer = getattr(callback, hook)(self.run, *news)
+            self.stopping |= answer is True or answer is np.True_
+
+    def on_signal(self, number: int, frame: Any) -> None:
+        """Let the round end, so that M can go on exactly. An evaluation need not be waited for."""
+        self.signals += 1
+        if self.evaluating or self.signals > 2:
+            raise KeyboardInterrupt
+
+    def train(
+        self, steps: int | None, early_stop: bool, save: Callable[[], None] = lambda: None
+    ) -> None:
+        """Learn for `steps` more, or for the budget. Saves on the way and at any kind of end."""
+        run = self.run
+        goal, run.rank = run.asked + (steps or run.settings.steps), None
+        # More threads only slow products this small, and would change their rounding.
+        with handling_signals(self.on_signal), threadpool_limits(1):
+            self.tell("on_start", self.rollout, goal)
+            try:
+                self.rounds(goal, early_stop, save)
+            except KeyboardInterrupt:
+                self.signals += 1
+            except Divergence:  # keep the agent of the last evaluation, not what came of it
+                run.steps, weights = self.good
+                run.agent.set_weights(weights)
+                self.explorer.steps, self.figures = run.steps, {}
+                raise
+            finally:
+                self.checkpoint(goal, save)
+                self.tell("on_end")
+        if self.signals:
+            raise KeyboardInterrupt(f"The run is saved at step {run.steps:,}: M goes on from it.")
+
+    def rounds(self, goal: int, early_stop: bool, save: Callable[[], None]) -> None:
+        run, settings = self.run, self.run.settings
+        due = time.monotonic() + settings.save_seconds
+        if not run.history:
+            self.evaluate()
+        while run.steps < goal and not (self.stopping or self.signals):
+            before = run.steps
+            self.round()
+            if run.steps // settings.eval_interval > before // settings.eval_interval:
+                self.evaluate()
+                self.stopping |= self.is_done(early_stop)
+            if time.monotonic() >= due:
+                self.checkpoint(goal, save)
+                due = time.monotonic() + settings.save_seconds
+        if not self.signals and run.steps > run.history[-1]["steps"]:
+            # Kept apart from the history and `best`, which must be as in one longer run.
+            run.rank = self.validate().rank
+
+    def validate(self) -> Grade:
+        self.evaluating = True
+        try:
+            return self.run.validate()
+        finally:
+            self.evaluating = False
+
+    def round(self) -> None:
+        run, rollout, moves = self.run, self.rollout, []
+        self.mid_round = True  # if a failure leaves it so, M begins new episodes
+        for _ in range(run.settings.round_length):
+            moves.append(rollout.step())
+            run.steps += rollout.copies.size
+            self.tell("on_step", moves[-1])
+            while rollout.finished:
+                earned, length = rollout.finished.pop()
+                self.episodes, self.earned = self.episodes + 1, self.earned + earned
+                self.tell("on_episode", earned, length)
+        stacked = Step(*map(np.array, zip(*moves, strict=True)))
+        with np.errstate(over="ignore", invalid="ignore"):  # the agent reports divergence itself
+            self.figures |= run.agent.learn(stacked, run.steps)
+        self.explorer.end_round(stacked.inputs, run.steps)
+        self.mid_round = False
+        self.tell("on_round", self.figures)
+
+    def evaluate(self) -> None:
+        run, grade = self.run, self.validate()
+        training_return = self.earned / self.episodes if self.episodes else None
+        run.history.append(run.row(grade) | self.figures | {"training_return": training_return})
+        self.episodes, self.earned = 0, 0.0
+        self.grades = [*self.grades, grade][-run.settings.patience :]
+        self.good = run.steps, run.agent.get_weights()
+        if run.best is None or grade.rank >= run.best["rank"]:
+            run.best = {"steps": run.steps, "rank": grade.rank, "weights": self.good[1]}
+        self.tell("on_evaluation", run.history[-1])
+
+    def is_done(self, early_stop: bool) -> bool:
+        """One good evaluation may be luck, so a rule must hold `patience` times in a row."""
+        settings, grades = self.run.settings, self.grades
+        if len(grades) < settings.patience:
+            return False
+        if settings.stop_return is not None and all(
+            g.earned >= settings.stop_return for g in grades
+        ):
+            return True
+        if settings.stop_steps is not None and all(g.steps <= settings.stop_steps for g in grades):
+            return True
+        if not (early_stop and all(grade.solved for grade in grades)):
+            return False
+        # Against a fixed threshold, episodes can be lucky too: clear it by the pooled interval.
+        doubt = math.hypot(*(grade.margin for grade in grades)) / len(grades)
+        threshold = self.run.problem.threshold
+        return threshold is None or bool(np.mean([g.earned for g in grades]) - doubt >= threshold)
+
+    def checkpoint(self, goal: int, save: Callable[[], None]) -> None:
+        self.run.asked = min(self.run.steps, goal)
+        self.run.play = {
+            "explorer": self.explorer.get_state(),
+            "rollout": None if self.mid_round else self.rollout.get_state(),
+            "tally": [self.episodes, self.earned, self.figures],
+        }
+        save()
