@@ -1,6 +1,7 @@
 """A Q-network with a long short-term memory (Hochreiter and Schmidhuber 1997).
 
-Where a GRU has one memory, an LSTM has a store c, and the part h of it that it shows.
+Where a GRU has one memory, an LSTM has a cell state c, and the part h of it that it shows.
+Papers call keep, write and show the forget, input and output gates.
 """
 
 from memorylab.layers import Net, Tensor

@@ -1,14 +1,61 @@
-"""A deep Q-network: dense layers turn the present observation into one value for each action.
+"""A deep Q-network (Mnih et al. 2015): Q-learning, with dense layers in place of the table.
+
+A table can set one value. A network can only be nudged, so agt_q.py's update becomes a loss:
+
+    G    = r + gamma * max Q(s', .)      the target, as for the table
+    loss = (G - Q(s, a))^2 / 2           and each update is a step down its gradient
 
 Unlike a table, it carries what it learns over to observations that it has never met. Like a
-table, it has no memory. How it learns is in memorylab/learner.py.
+table, it has no memory. gru and lstm add one, and learn by these same two functions.
+
+A batch is B replayed sequences of T rows. So `[:-1]` are the moves, and `[1:]` where they led.
 """
 
+import math
+
+from memorylab.deep.agent import DeepAgent
+from memorylab.deep.replay import Batch
+from memorylab.deep.returns import best_action, huber, lambda_returns, pick
 from memorylab.layers import Net, Tensor
-from memorylab.learner import NetworkAgent
+from memorylab.layers.startup import tf
+from memorylab.settings import NetworkSettings
 
 
-class Agent(NetworkAgent):
+class Agent(DeepAgent):
     @staticmethod
     def network(net: Net, x: Tensor) -> Tensor:
         return net.head(net.encode(x))  # [N, A]
+
+    @staticmethod
+    def targets(
+        settings: NetworkSettings, batch: Batch, online_q: Tensor, target_q: Tensor
+    ) -> Tensor:
+        """G, from the Q-values [T, B, A] of the network and of its slow copy (the target)."""
+        # V(s) = Q_target(s, argmax Q(s, .)). In double Q-learning one network picks the action and
+        # the other values it, so that an estimate which is high by luck does not confirm itself.
+        best = best_action(online_q if settings.double else target_q, batch.legal)  # [T, B]
+        value = pick(target_q, best)  # [T, B]
+
+        # Nothing follows a real ending. When only the clock ran out, the future still counts.
+        discount = tf.where(batch.terminated[:-1], 0.0, settings.gamma)  # [T - 1, B]
+
+        # The lambda-return mixes V(s') with the return that really followed:
+        #     G = r + gamma * ((1 - trace) * V(s') + trace * G')
+        # With trace = 0 it is the table's target. What followed an exploring action says nothing
+        # about the best play, so the trace is cut there (Watkins's Q(lambda)).
+        follows = batch.moved & (batch.action == best) if settings.cut_traces else batch.moved
+        trace = tf.where(follows[1:], settings.trace, 0.0)  # [T - 1, B]
+        returns = lambda_returns(batch.reward[:-1], discount, value[1:], trace, settings.n_step)
+
+        # Advantage learning, which is off unless gap > 0:  G <- G - gap * (V(s) - Q_target(s, a))
+        return returns - settings.gap * (value - pick(target_q, batch.action))[:-1]
+
+    @staticmethod
+    def loss(
+        settings: NetworkSettings, batch: Batch, q: Tensor, targets: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The mean of (G - Q(s, a))^2 / 2. Beyond `huber`, an error counts only linearly."""
+        taken = pick(q, batch.action)[:-1]  # Q(s, a): [T - 1, B]
+        threshold = settings.huber / batch.scale if settings.huber else math.inf
+        losses = huber(targets - taken, threshold)  # [T - 1, B]
+        return tf.reduce_sum(batch.weight[:-1] * losses), taken

@@ -9,16 +9,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
-
-if TYPE_CHECKING:
-    from memorylab.settings import AgentSettings
-    from memorylab.tasks.inputs import Inputs
 
 Array = NDArray[Any]
 Rng = np.random.Generator
@@ -79,8 +75,8 @@ class Picture(NamedTuple):
 class Env(Settings, ABC):
     """A world: its fields are a task's settings, and its methods are the only copy of its rules.
 
-    Write `starts` (or `start`), `transition` and `observe`. They work on a batch, change
-    nothing in place, and leave all chance to the start, which lets the solver be exact.
+    Write `starts` (or `start`), `transition` and `observe`. They work on a batch, treat
+    each row by itself, and leave all chance to the start, which lets the solver be exact.
     """
 
     actions: ClassVar[tuple[str, ...]]
@@ -122,7 +118,7 @@ class Env(Settings, ABC):
 
     def step(self, state: State, action: Array, time: Array) -> tuple[State, Array, Array, Array]:
         """`transition` under the clock, after `time` steps. Adds truncated to its results."""
-        state, reward, ended = self.transition(state, action)
+        state, reward, ended = move(self, state, action)
         last = time + 1 >= self.horizon
         if last.any() and (final := self.deadline_reward(state)) is not None:
             reward, ended = np.where(last, final, reward), ended | last
@@ -132,7 +128,8 @@ class Env(Settings, ABC):
     def observation_space(self) -> spaces.Space[Any]:
         """Unbounded numbers, unless a world knows better. Networks get discrete spaces one-hot."""
         sample = self.observe(self.start(np.random.default_rng(0), 1))[0]
-        return spaces.Box(-np.inf, np.inf, np.shape(sample), np.float32)
+        floats = np.result_type(sample, np.float32)  # wide enough to keep the numbers apart
+        return spaces.Box(-np.inf, np.inf, np.shape(sample), floats.type)
 
     def walks(self) -> list[tuple[int, list[int]]] | None:
         """The paths that the Q table follows, as (row of `starts`, actions), or None for any."""
@@ -147,6 +144,14 @@ class Env(Settings, ABC):
         return picture_of_numbers(observation)
 
 
+def move(env: Env, state: State, action: Array) -> tuple[State, Array, Array]:
+    """`transition`, with a float and a flag for each row, even if it gave one for all."""
+    state, paid, over = env.transition(state, action)
+    reward, ended = np.empty(len(action)), np.empty(len(action), bool)
+    reward[:], ended[:] = paid, over
+    return state, reward, ended
+
+
 def picture_of_numbers(numbers: Array) -> Picture:
     """A row of tiles, labelled with the first few numbers."""
     shown = np.ravel(numbers)[:12]
@@ -158,25 +163,38 @@ class Step(NamedTuple):
 
     inputs: Array  # [N, D]
     legal: Array  # [N, A]
-    memory: Array  # [N, M], before the inputs were seen
+    memory: Array  # [K, M], before the inputs, of just the K copies that `Agent.keeps_memory` names
     age: Array  # [N], steps since the episode began
-    action: Array  # [N]
+    action: Array  # [N, ...]
     reward: Array  # [N]
     terminated: Array  # [N], the task ended: nothing more can be earned
     truncated: Array  # [N], only the clock stopped it
     next_inputs: Array  # [N, D], where the move led, even if a new episode has begun since
     next_legal: Array  # [N, A]
-    next_action: Array  # [N], the move after this one, if the episode goes on
+    next_action: Array  # [N, ...], the move after this one, if the episode goes on
+
+
+class Choice(NamedTuple):
+    """What an agent does with one input in each copy."""
+
+    action: Array  # [N, ...]
+    memory: Array  # [N, M], after the inputs
+    q: Array | None = None  # [N, A], if it has Q-values
 
 
 class Agent(ABC):
-    """Maps inputs and memory to Q-values. The caller holds the memory and chooses the actions."""
+    """Acts on inputs and a memory, which the caller holds: so playing never changes an agent.
+
+    Write `q_values`, and it takes the best action and explores as its settings say. An agent with
+    no Q-values writes `act` and `explorer` instead.
+    """
 
     kind: ClassVar[str]  # "table", "network" or "recurrent": presets are written for each
-    Settings: ClassVar[type[AgentSettings]]
+    Settings: ClassVar[type[Any]]  # one of those in memorylab.settings, or a subclass
     on_policy: ClassVar[bool] = False  # learns the values of its own exploring play
 
-    def __init__(self, settings: Any, inputs: Inputs, rng: Rng) -> None:
+    def __init__(self, settings: Any, inputs: Any, rng: Rng) -> None:
+        """`inputs` is a memorylab.tasks.inputs.Inputs: the sizes of what it sees and can do."""
         self.settings, self.inputs, self.rng = settings, inputs, rng
         self.memory_size = 0
 
@@ -185,13 +203,34 @@ class Agent(ABC):
         """Settings that suit episodes of this length, and this many input numbers."""
         return {}
 
-    @abstractmethod
     def q_values(self, inputs: Array, memory: Array) -> tuple[Array, Array]:
-        """Q-values [N, A] and the next memory [N, M], with no side effects."""
+        """Q-values [N, A] and the next memory [N, M]."""
+        raise NotImplementedError(f"{type(self).__module__} has no Q-values")
 
     def training_q_values(self, inputs: Array, memory: Array) -> tuple[Array, Array]:
         """The Q-values that guide play while learning."""
         return self.q_values(inputs, memory)
+
+    def act(self, inputs: Array, legal: Array, memory: Array) -> Choice:
+        """Its best play. Ties go to the first action, so that grading has no luck in it."""
+        q, memory = self.q_values(inputs, memory)
+        return Choice(np.where(legal, q, -np.inf).argmax(1), memory, q)
+
+    def explorer(self, rng: Rng) -> Any:
+        """A memorylab.acting.exploration.Explorer, if it does not explore by its Q-values."""
+        return None
+
+    def keeps_memory(self, age: Array) -> Array | slice:
+        """The copies whose memory `learn` needs, at these steps of their episodes."""
+        return slice(0)
+
+    def prepare_to_learn(self) -> None:  # noqa: B027
+        """Load what learning needs, so that a failure comes before anything is written."""
+
+    @property
+    def has_learned(self) -> bool:
+        """False while it has only collected moves. Until then, nothing counts as solved."""
+        return True
 
     @abstractmethod
     def learn(self, moves: Step, steps: int) -> dict[str, float]:
@@ -199,7 +238,7 @@ class Agent(ABC):
 
     @abstractmethod
     def get_weights(self) -> Saved:
-        """A copy of all that `q_values` needs."""
+        """A copy of all that `act` needs."""
 
     @abstractmethod
     def set_weights(self, weights: Saved) -> None: ...

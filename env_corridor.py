@@ -95,7 +95,6 @@ class Corridor(Env):
         return Picture([tiles], robot=(int(np.argmax(observation == ROBOT)), 0), heading=1)
 
 
-@enum.unique
 class TaskType(enum.Enum):
     L8g23v = Corridor(goals=(2, 3), hide_after=None)
     L8g23 = Corridor(goals=(2, 3))

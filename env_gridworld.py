@@ -125,7 +125,6 @@ TEXTBOOK_MAZE = """
 """
 
 
-@enum.unique
 class TaskType(enum.Enum):
     maze3x4 = Maze(maze=TEXTBOOK_MAZE, limit=100)
     gem4x4 = Gem(limit=20)

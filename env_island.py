@@ -53,7 +53,6 @@ class Island(Env):
         return Picture(["  X  ", ".   ~", "  .  "], robot=SPOTS[here], labels=labels)
 
 
-@enum.unique
 class TaskType(enum.Enum):
     island = Island()
 

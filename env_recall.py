@@ -22,6 +22,7 @@ from core import MAX_EPISODE, Array, Env, Picture, Rng, State
 from memorylab.gym_wrapper import register
 
 RIGHT, UP, LEFT, DOWN = range(4)
+RIGHTWARDS, UPWARDS = np.array([1, 0, -1, 0]), np.array([0, 1, 0, -1])  # for each action
 SHOWN = 11  # cells of a long corridor that a picture has room for
 
 
@@ -98,17 +99,13 @@ class TMaze(Recall):
 
     def transition(self, state: State, action: Array) -> tuple[State, Array, Array]:
         x, y = state["x"], state["y"]
-        across = (y == 0) * ((action == RIGHT) * (x < self.delay) * 1 - (action == LEFT) * (x > 0))
-        along = (x == self.delay) * ((action == UP) * (y < 1) * 1 - (action == DOWN) * (y > -1))
+        to_x = np.minimum(np.maximum(x + RIGHTWARDS[action], 0), self.delay)
+        to_y = np.sign(y + UPWARDS[action])  # an arm is one cell long
+        to_x = np.where(y == 0, to_x, x)  # an arm has walls on both sides
+        to_y = np.where(x == self.delay, to_y, y)  # and only the last cell has arms
         # Step t ends with x < t exactly if some step so far did not go right.
-        late = state["late"] | (across != 1)
-        moved = {
-            **state,
-            "x": x + across,
-            "y": y + along,
-            "begun": np.ones_like(late),
-            "late": late,
-        }
+        late = state["late"] | (to_x <= x)
+        moved = {**state, "x": to_x, "y": to_y, "begun": np.ones_like(late), "late": late}
         return moved, np.where(late, -1 / self.delay, 0.0), np.zeros_like(late)
 
     def deadline_reward(self, state: State) -> Array:
@@ -130,7 +127,6 @@ class TMaze(Recall):
         return Picture(tiles, (x - cells[0], 1 - int(state["y"])), labels=labels)
 
 
-@enum.unique
 class TaskType(enum.Enum):
     chain10 = Chain(delay=10)
     chain100 = Chain(delay=100)

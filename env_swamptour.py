@@ -20,6 +20,7 @@ from pydantic import Field, NonNegativeInt, model_validator
 from core import MAX_EPISODE, MAX_SIDE, Array, Env, Picture, Rng, State
 from memorylab.gym_wrapper import register
 from memorylab.settings import Many
+from memorylab.settings.errors import Mistake
 from memorylab.tasks import mazes
 
 FORWARD, LEFT, RIGHT = 0, 1, 2
@@ -154,9 +155,7 @@ class SwampTour(Env):
         found = tried = 0
         while found < n:
             if tried > 500 * (found + 4):
-                raise ValueError(
-                    f"with walls={self.walls} hardly any layout can be solved: lower it"
-                )
+                raise Mistake(f"with walls={self.walls} hardly any layout can be solved: lower it")
             shuffled = rng.permuted(np.tile(pieces, (max(n - found, 16), 1)), axis=1)
             grids = np.insert(shuffled, y * self.size + x, FLOOR, axis=1).reshape(-1, *self.shape)
             cut_off = (grids == GOAL) & ~mazes.reachable(grids != WALL, y, x)
@@ -193,9 +192,8 @@ class SwampTour(Env):
     def observe(self, state: State) -> Array:
         cells = state["cells"]
         centres = np.arange(len(cells)) * cells.shape[1] + state["place"]
-        seen = cells.take(
-            centres[:, None, None] + self.offsets[state["heading"]]
-        )  # [N, side, side]
+        places = centres[:, None, None] + self.offsets[state["heading"]]  # [N, side, side]
+        seen = cells.take(places)
         goals = seen >= GOAL
         if self.hide_after is not None:
             goals[state["shows_for"] == 0] = False
@@ -212,9 +210,8 @@ class SwampTour(Env):
 
     def view(self, observation: Array) -> Picture:
         side = len(observation)
-        grid = GOAL * observation[:, :side] + (
-            WALL * observation[:, side:] if self.see_walls else 0
-        )
+        goals, walls = observation[:, :side], observation[:, side:]
+        grid = GOAL * goals + (WALL * walls if self.see_walls else 0)
         return Picture(mazes.rows_of(grid, ".#G"), (self.sight, self.sight), heading=0)
 
 
@@ -247,7 +244,6 @@ ONE_ARM = """
 """
 
 
-@enum.unique
 class TaskType(enum.Enum):
     silent_ruin = SwampTour(maze=RUIN, start_at=(4, 4), limit=25, send_back=False, erase=True)
     open_field = SwampTour(sight=4, limit=15, see_walls=False)

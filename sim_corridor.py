@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from env_corridor import Corridor
 from memorylab import cli
-from memorylab.settings import budget
+from env_corridor import Corridor
+from memorylab.settings import AtLeast, budget
 
 
 def preset(kind: str, task: Corridor) -> dict[str, Any]:
     """Settings for a "table", "network" or "recurrent" agent, on top of its defaults."""
     settings = budget(int(round(10_000 * max(1, task.horizon / 8) ** 2, -3)), evaluations=40)
     settings |= {
-        "gamma": 0.9 if task.horizon <= 8 else round(1 - 0.6 / task.horizon, 4),
+        "gamma": AtLeast(0.9 if task.horizon <= 8 else round(1 - 0.6 / task.horizon, 4)),
         "copies": 10,
         # Q-values off the best path are graded too, so exploring never dies down.
         "epsilon_start": 1,
@@ -38,7 +38,7 @@ def preset(kind: str, task: Corridor) -> dict[str, Any]:
 
 
 def main() -> None:
-    cli.main("corridor")
+    cli.main("corridor", preset)
 
 
 if __name__ == "__main__":

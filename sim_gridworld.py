@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from env_gridworld import Gem, Maze
 from memorylab import cli
-from memorylab.settings import budget
+from env_gridworld import Gem, Maze
+from memorylab.settings import AtLeast, budget
 
 
 def preset(kind: str, task: Maze | Gem) -> dict[str, Any]:
     """Settings for a "table", "network" or "recurrent" agent, on top of its defaults."""
-    settings = {
-        "gamma": 0.9,
+    settings: dict[str, Any] = {
+        "gamma": AtLeast(0.9),
         "epsilon_start": 1,
         "epsilon_end": 0.3,
         "epsilon_spread": 1,
@@ -32,7 +32,7 @@ def preset(kind: str, task: Maze | Gem) -> dict[str, Any]:
 
 
 def main() -> None:
-    cli.main("gridworld")
+    cli.main("gridworld", preset)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ def preset(kind: str, task: GymTask) -> dict[str, Any]:
 
 
 def main() -> None:
-    cli.main("gym")
+    cli.main("gym", preset)
 
 
 if __name__ == "__main__":

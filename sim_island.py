@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from env_island import Island
 from memorylab import cli
-from memorylab.settings import budget
+from env_island import Island
+from memorylab.settings import AtLeast, budget
 
 
 def preset(kind: str, task: Island) -> dict[str, Any]:
     """Settings for a "table", "network" or "recurrent" agent, on top of its defaults."""
     settings = {
-        "gamma": 0.8,
+        "gamma": AtLeast(0.8),
         "epsilon_start": 0.2,
         "epsilon_end": 0.2,
         "epsilon_spread": 1,
@@ -26,7 +26,7 @@ def preset(kind: str, task: Island) -> dict[str, Any]:
 
 
 def main() -> None:
-    cli.main("island")
+    cli.main("island", preset)
 
 
 if __name__ == "__main__":

@@ -5,8 +5,8 @@ python sim_recall.py gru chain100 S --vary delay=10,30,100,300,1000
 
 from typing import Any
 
-from env_recall import Chain, TMaze
 from memorylab import cli
+from env_recall import Chain, TMaze
 
 
 def preset(kind: str, task: Chain | TMaze) -> dict[str, Any]:
@@ -28,7 +28,7 @@ def preset(kind: str, task: Chain | TMaze) -> dict[str, Any]:
 
 
 def main() -> None:
-    cli.main("recall")
+    cli.main("recall", preset)
 
 
 if __name__ == "__main__":

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from env_swamptour import SwampTour
 from memorylab import cli
-from memorylab.settings import budget
+from env_swamptour import SwampTour
+from memorylab.settings import AtLeast, budget
 
 # With endless layouts, fresh moves are cheap and there is no Q table to get right. So we play
 # many copies, replay little, and take faster targets that are not quite the true values.
@@ -72,7 +72,7 @@ def preset(kind: str, task: SwampTour) -> dict[str, Any]:
 def few_layouts(kind: str, task: SwampTour) -> dict[str, Any]:
     """For typed mazes. Larger ones get more steps."""
     size = max(1, round(task.shape[0] * task.shape[1] / 25))
-    settings = {"gamma": max(0.9, round(1 - 1 / task.limit, 4)), "epsilon_end": 0.3}
+    settings = {"gamma": AtLeast(max(0.9, round(1 - 1 / task.limit, 4))), "epsilon_end": 0.3}
     if kind == "table":
         settings |= {"epsilon_start": 0.5, "epsilon_end": 0.1, "learning_rate": 0.3}
         return settings | budget(300_000 * size) | {"learning_rate_decay": 0.2}
@@ -82,7 +82,7 @@ def few_layouts(kind: str, task: SwampTour) -> dict[str, Any]:
 
 
 def main() -> None:
-    cli.main("swamptour")
+    cli.main("swamptour", preset)
 
 
 if __name__ == "__main__":

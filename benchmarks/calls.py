@@ -9,8 +9,8 @@ import gymnasium
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
-from env_swamptour import TaskType
 from memorylab import api
+from env_swamptour import TaskType
 from memorylab.grading import solver
 from memorylab.tasks.gym_task import GymTask
 from memorylab.tasks.problem import Exam

@@ -1,9 +1,13 @@
-"""Finds worlds, tasks and agents by name. No other module imports one."""
+"""Finds worlds, tasks and agents by name: ours, and a user's own files."""
 
+import contextlib
 import importlib
+import importlib.util
+import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 import gymnasium
 
@@ -16,48 +20,103 @@ AGENTS = ("q", "sarsa", "qnet", "gru", "lstm")
 GYM = "gym"
 
 
+def files_of(prefix: str) -> dict[str, Path | None]:
+    """Any <prefix><name>.py beside ours or the script, in the current folder, or imported."""
+    folders = HOME, Path(sys.path[0]), Path.cwd()
+    found: dict[str, Path | None] = {n: None for n in list(sys.modules) if n.startswith(prefix)}
+    found |= {file.stem: file for folder in folders for file in folder.glob(f"{prefix}*.py")}
+    return {name.removeprefix(prefix): found[name] for name in sorted(found)}
+
+
+@contextlib.contextmanager
+def current_folder_on_path() -> Iterator[None]:
+    sys.path.append(here := str(Path.cwd()))
+    importlib.invalidate_caches()  # a notebook may have just written the file
+    try:
+        yield
+    finally:
+        del sys.path[len(sys.path) - 1 - sys.path[::-1].index(here)]
+
+
+def find_module(name: str) -> ModuleType | None:
+    """None if there is no such module. One that fails as it loads keeps its traceback."""
+    if name in sys.modules:
+        return sys.modules[name]
+    try:
+        with current_folder_on_path():
+            return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        return None
+
+
+def module(name: str) -> ModuleType:
+    if not all(name.split(".")) or (found := find_module(name)) is None:
+        raise Mistake(f"cannot import {name!r}: is it in this folder, or installed?")
+    return found
+
+
 def agent_names() -> list[str]:
-    """Ours, then any agt_<name>.py beside them, in the current folder or already imported."""
-    files = [file.stem for folder in (HOME, Path.cwd()) for file in folder.glob("agt_*.py")]
-    modules = [name for name in list(sys.modules) if name.startswith("agt_")]
-    return [*AGENTS, *sorted({name.removeprefix("agt_") for name in files + modules} - {*AGENTS})]
+    return list(dict.fromkeys([*AGENTS, *files_of("agt_")]))
 
 
 def agent_class(name: str) -> type[core.Agent]:
-    found = getattr(importlib.import_module(f"agt_{name}"), "Agent", None)
+    found = getattr(module(f"agt_{name}"), "Agent", None)
     if not (isinstance(found, type) and issubclass(found, core.Agent)):
         raise Mistake(f"agt_{name}.py must define a class Agent that extends core.Agent")
     return found
 
 
 def tasks(world: str) -> dict[str, core.Env]:
-    return {task.name: task.value for task in importlib.import_module(f"env_{world}").TaskType}
+    """A member that equals an earlier one is only another name to Python, and a task to us."""
+    members = getattr(getattr(module(f"env_{world}"), "TaskType", None), "__members__", None)
+    if not members:
+        raise Mistake(f"env_{world}.py must define an enum TaskType, with a member for each task")
+    return {name: member.value for name, member in members.items()}
 
 
 def task_name(world: str, word: str) -> str:
     if world != GYM:
         return choose("task", word, tasks(world))
-    module, _, name = word.strip().rpartition(":")
+    package, _, name = word.strip().rpartition(":")
+    if package:
+        module(package)
+    specs = sorted(gymnasium.registry.values(), key=lambda spec: spec.version or 0)
+    newest = {spec.id.lower().removesuffix(f"-v{spec.version}"): spec.id for spec in specs}
     try:
-        if module:
-            importlib.import_module(module)
-    except (ImportError, TypeError) as error:
+        wanted = name if name in gymnasium.registry else newest.get(name.lower(), name)
+        name = choose("task", wanted, gymnasium.registry)
+    except Mistake as error:
+        guess = re.split(r"\W", name)[0].lower()
+        if package or ((guess in newest or "did you mean" in str(error)) and not installed(guess)):
+            raise
+        prefix = guess if installed(guess) else "PACKAGE"
         raise Mistake(
-            f"cannot import {module!r} ({error}): is it in this folder, or installed?"
-        ) from error
-    newest = {
-        spec.id.lower().removesuffix(f"-v{spec.version}"): spec.id
-        for spec in gymnasium.registry.values()
-    }
-    name = choose("task", newest.get(name.lower(), name), gymnasium.registry)
-    return f"{module}:{name}" if module else name
+            f"unknown task {name!r}: if a package registers it, install that and write "
+            f"{prefix}:{name}"
+        ) from None
+    return f"{package}:{name}" if package else name
+
+
+def installed(package: str) -> bool:
+    return bool(package) and importlib.util.find_spec(package) is not None
 
 
 def world_of(task: str) -> str:
-    """The built-in world that has a task of this name, or else Gymnasium."""
-    return next((world for world in WORLDS if task.lower() in map(str.lower, tasks(world))), GYM)
+    """The world that has a task of this name, ours before a user's; or else Gymnasium."""
+    wanted = task.strip().lower()
 
+    def has_it(world: str) -> bool:
+        members = getattr(getattr(module(f"env_{world}"), "TaskType", None), "__members__", ())
+        return wanted in map(str.lower, members)
 
-def preset(world: str, kind: str, task: Any) -> dict[str, Any]:
-    """What sim_<world>.py sets for this kind of agent, if it sets anything."""
-    return getattr(importlib.import_module(f"sim_{world}"), "preset", lambda *_: {})(kind, task)
+    if not wanted.isidentifier():
+        return GYM
+    # A file that does not even mention the task is not run.
+    others = [
+        world
+        for world, file in files_of("env_").items()
+        if world not in WORLDS and (not file or wanted.encode() in file.read_bytes().lower())
+    ]
+    return next(filter(has_it, [*WORLDS, *others]), GYM)

@@ -1,15 +1,19 @@
 """Offers our tasks to other libraries, as Gymnasium environments named MemoryLab/<task>-v0."""
 
 import enum
+import importlib
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from core import Array, Env, take
 from memorylab.settings import config
+from memorylab.settings.errors import Mistake
 
 STARTS_AT_ONCE = 64
+registered: dict[str, Env] = {}  # by "module:task", which is all that a spec has to hold
 
 
 class GymnasiumEnv(gymnasium.Env[Any, Any]):
@@ -17,11 +21,15 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 4}
 
-    def __init__(self, task: Env, render_mode: str | None = None, **settings: Any) -> None:
+    def __init__(self, task: Env | str, render_mode: str | None = None, **settings: Any) -> None:
+        if isinstance(task, str):
+            if task not in registered:  # a spec that was read from JSON
+                importlib.import_module(task.partition(":")[0])
+            task = registered[task]
         self.task = self.rules = config.change(task, settings)
         self.render_mode = render_mode
         self.observation_space = self.task.observation_space
-        self.action_space = gymnasium.spaces.Discrete(len(task.actions))
+        self.action_space = Discrete(len(task.actions))
         self.used = STARTS_AT_ONCE
 
     def reset(
@@ -33,12 +41,22 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
             self.starts, self.used = self.task.start(self.np_random, STARTS_AT_ONCE), 0
         if options and "layout" in options:
             layout = config.change(self.task, {"maze": options["layout"]}, strict=False)
+            self.check_fit(layout)
             self.rules, self.state = layout, layout.start(self.np_random, 1)
         else:
             self.rules, self.state = self.task, take(self.starts, [self.used])
             self.used += 1
         self.time = np.zeros(1, int)
         return self.observation(), {}
+
+    def check_fit(self, layout: Env) -> None:
+        ours, its = self.observation_space, layout.observation_space
+        fewer = isinstance(its, Discrete) and isinstance(ours, Discrete) and its.n <= ours.n
+        if its != ours and not fewer:
+            raise Mistake(
+                f"this layout has observations in {its}, outside the task's {ours}: "
+                "give it to gymnasium.make as `maze`"
+            )
 
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not 0 <= action < len(self.task.actions):
@@ -61,7 +79,9 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
 
 
 def register(tasks: type[enum.Enum]) -> None:
-    for task in tasks:
-        name = f"MemoryLab/{task.name}-v0"
-        if name not in gymnasium.registry:  # a world that runs as a script is imported twice
-            gymnasium.register(name, f"{__name__}:GymnasiumEnv", kwargs={"task": task.value})
+    """The latest task of a name wins, so an edited copy of a world is the one that is played."""
+    for name, task in tasks.__members__.items():
+        key, label = f"{tasks.__module__}:{name}", f"MemoryLab/{name}-v0"
+        gymnasium.registry.pop(label, None)
+        gymnasium.register(label, f"{__name__}:GymnasiumEnv", kwargs={"task": key})
+        registered[key] = task.value

@@ -24,8 +24,8 @@ class TableAgent(Agent):
     def __init__(self, settings: TableSettings, inputs: Inputs, rng: Rng) -> None:
         super().__init__(settings, inputs, rng)
         self.index: dict[bytes, int] = {}
-        # Row 0 stays zero, and answers for every input that has not been learned about.
-        self.q = np.zeros((64, inputs.actions))
+        # Row 0 never changes, and answers for every input that has not been learned about.
+        self.q = np.full((64, inputs.actions), settings.initial_q, float)
         self.known = np.zeros((64, inputs.size), inputs.dtype)  # the input of each row
         self.most_rows = MAX_BYTES // (INDEX_BYTES + 2 * (self.q[0].nbytes + self.known[0].nbytes))
 
@@ -40,8 +40,12 @@ class TableAgent(Agent):
         return self.values(inputs), memory
 
     def learn(self, moves: Step, steps: int) -> dict[str, float]:
-        batch = Step(*(field.reshape(moves.action.size, *field.shape[2:]) for field in moves))
-        return self.update(batch, steps)
+        """A table needs no order in its moves, so [T, N, ...] becomes [T * N, ...]."""
+        flat = (
+            field if field is moves.memory else field.reshape(moves.age.size, *field.shape[2:])
+            for field in moves
+        )
+        return self.update(Step(*flat), steps)
 
     def update(self, move: Step, steps: int) -> dict[str, float]:
         """The learning rule, for a flat batch of moves."""
@@ -54,10 +58,15 @@ class TableAgent(Agent):
             raise Failure(f"the table is at its limit of {self.most_rows:,} rows (1 GB): use qnet")
         rows = np.array([index.setdefault(key, len(index) + 1) for key in keys_of(inputs)])
         if len(index) >= len(self.q):
-            more = ((0, len(index)), (0, 0))
-            self.q, self.known = np.pad(self.q, more), np.pad(self.known, more)
+            self.pad(after=len(index))
         self.known[rows[rows > before]] = inputs[rows > before]
         return rows
+
+    def pad(self, before: int = 0, after: int = 0) -> None:
+        """Add rows of nothing learned."""
+        rows = ((before, after), (0, 0))
+        self.q = np.pad(self.q, rows, constant_values=self.settings.initial_q)
+        self.known = np.pad(self.known, rows)
 
     def add(self, rows: Array, action: Array, change: Array) -> None:
         """Q[row, action] += change. Copies that made the same move share one step, their mean."""
@@ -70,6 +79,7 @@ class TableAgent(Agent):
 
     def set_weights(self, weights: Saved) -> None:
         self.index = {key: row for row, key in enumerate(keys_of(weights["inputs"]), 1)}
-        self.q, self.known = (np.pad(weights[name], ((1, 0), (0, 0))) for name in ("q", "inputs"))
+        self.q, self.known = weights["q"], weights["inputs"]
+        self.pad(before=1)
         if self.q.shape != (len(self.index) + 1, self.inputs.actions):
             raise ValueError("the table has the wrong shape")

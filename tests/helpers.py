@@ -12,8 +12,11 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from memorylab import catalog, cli, experiment
+from memorylab import api, catalog, cli, experiment
+from core import Env
+from memorylab.cli.arguments import dispatch
 from memorylab.settings import config
+from memorylab.tasks.gym_task import GymTask
 from memorylab.training import storage
 from memorylab.training.callbacks import Callback
 from memorylab.training.run import Names
@@ -41,7 +44,9 @@ def sim(line, *more):
     world, *words = shlex.split(line)
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-        status = cli.status(lambda: cli.dispatch(world, [*words, *map(str, more)]))
+        status = cli.status(
+            lambda: dispatch(world, [*words, *map(str, more)], api.preset_of(world))
+        )
     return Said(status, out.getvalue(), err.getvalue())
 
 
@@ -76,8 +81,13 @@ def build(agent, task, seed=0, **settings):
     """A run in memory, on a task's name or a Gymnasium environment. XLA is slow to start."""
     given = config.tidy((({"xla": False} if agent in NETWORKS else {}) | settings).items())
     if isinstance(task, str):
-        return experiment.new_run(experiment.name(catalog.world_of(task), task, agent), seed, given)
-    return experiment.new_run(Names("gym", "test", agent), seed, given, task)
+        names, task = experiment.name(catalog.world_of(task), task, agent), None
+    elif isinstance(task, Env):
+        names = Names("own", "test", agent)
+    else:
+        names, task = Names("gym", "test", agent), GymTask(task)
+    preset = api.preset_of(api.home_of(task) if isinstance(task, Env) else names.world)
+    return experiment.new_run(experiment.Request(names, given, preset, task), seed)
 
 
 def learned(agent, task, steps=None, seed=0, hooks=(), **settings):

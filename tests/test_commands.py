@@ -72,20 +72,19 @@ def test_random_layouts_get_an_interval_and_a_labelled_bound():
     assert "bound" in out
 
 
+class Forgets(memorylab.Callback):
+    def on_round(self, run, figures):
+        run.agent.q[:] = 0
+
+
 def test_the_best_agent_outlives_a_worse_latest_one():
     sim("corridor q L8g23v L --steps 3000")
     assert (
-        sim(
-            "corridor q L8g23v M --json --set gamma=0",
-            "--set=learning_rate_decay=1",
-            "--set=learning_rate=1",
-        ).json["return"]
-        == 0
+        memorylab.train("q", "L8g23v", more=True, steps=500, callbacks=[Forgets()])["return"] == 0
     )
     assert sim("corridor q L8g23v E --best --json").json["return"] == 1
-    assert (
-        memorylab.load("agt_data/corridor/L8g23v/q", best=True).act([1, 0, 3, 0, 0, 0, 0, 0]) == 1
-    )
+    best = memorylab.load("agt_data/corridor/L8g23v/q", best=True)
+    assert best.act([1, 0, 3, 0, 0, 0, 0, 0]) == 1
 
 
 def test_the_latest_agent_is_best_if_it_beats_every_evaluation():
@@ -225,7 +224,7 @@ import sys; sys.path.insert(0, {str(ROOT)!r})
 from memorylab import cli
 from memorylab import load
 for line in "", "q L8g23 L --steps 99", "gru L8g23 G", "gru L8g23 E", "gru L8g23 X":
-    cli.dispatch("corridor", line.split())
+    dispatch("corridor", line.split())
 load("agt_data/corridor/L8g23/gru").act([0] * 8)
 assert "tensorflow" not in sys.modules
 """

@@ -23,7 +23,7 @@ for script, *words in {commands!r}:
     try:
         runpy.run_path(script, run_name="__main__")
     except SystemExit as end:
-        assert end.code == 0, sys.argv
+        assert not end.code, sys.argv
 """
 
 

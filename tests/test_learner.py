@@ -2,16 +2,13 @@
 
 import numpy as np
 import pytest
-from helpers import ROOT, build, learned, sim
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from helpers import ROOT, learned, sim
 
 import memorylab
-from memorylab.deep import gradients, returns
+from memorylab.deep import returns
 from memorylab.deep.optimizers import OPTIMIZERS
-from memorylab.layers import Shapes
+from memorylab.layers.sketch import Shapes
 from memorylab.layers.startup import tf
-from memorylab.training.trainer import Trainer
 
 
 @pytest.mark.parametrize(
@@ -55,66 +52,6 @@ def test_soap_is_not_slowed_by_correlated_inputs():
         return np.abs(w - wanted).max()
 
     assert distance("soap") < 0.3 * distance("adam")
-
-
-def one_update(agent, task, **given):
-    """An agent, and a function from its weights to the gradient, loss, Q-values and targets."""
-    run = build(agent, task, warmup=10**9, rescale=False, prioritized=False, **given)
-    Trainer(run).train(300, False)
-    agent = run.agent
-    agent.weights["online"] += agent.rng.normal(0, 0.2, len(agent.weights["online"]))
-    batch, _ = agent.replay.sample(3, 9, agent.rng)
-    numbers = np.array(gradients.Numbers(0.9, 0.5, 0, np.inf, 0), np.float32)
-
-    def compute(weights):
-        scaled = batch._replace(inputs=agent.scaled(batch.inputs))
-        arrays = weights, agent.weights["target"], numbers, *scaled
-        return gradients.compute(agent.network, agent.settings, agent.shapes, *arrays)
-
-    return agent, batch, compute
-
-
-@settings(max_examples=10)
-@given(
-    name=st.sampled_from(["qnet", "gru", "lstm"]),
-    task=st.sampled_from(["L8g23", "island"]),
-    activation=st.sampled_from(["relu", "tanh", "sigmoid", "elu"]),
-    dueling=st.sampled_from([None, "avg", "max", "naive"]),
-    layers=st.lists(st.integers(2, 9), max_size=2),
-    layer_norm=st.booleans(),
-    window=st.integers(1, 3),
-)
-def test_stepwise_and_unrolled_q_values_agree(name, task, **given):
-    agent, batch, compute = one_update(name, task, **given)
-    unrolled, memory = compute(agent.weights["online"])[2], batch.memory
-    for t, expected in enumerate(unrolled):
-        q, memory = agent.training_q_values(batch.inputs[t], memory * ~batch.first[t, :, None])
-        assert q[np.arange(3), batch.action[t]] == pytest.approx(expected, abs=1e-4)
-
-
-@pytest.mark.parametrize("name", ["gru", "lstm"])
-def test_backpropagation_through_time_matches_finite_differences(name):
-    agent, batch, compute = one_update(name, "L8g23", activation="tanh", epsilon=1)
-    weights = agent.weights["online"]
-    gradient, _, _, returns = compute(weights)
-
-    def loss(at):
-        return np.sum(batch.weight[:-1] * (returns - compute(at)[2]) ** 2 / 2)
-
-    for part in agent.shapes.names:
-        nudge = np.zeros_like(weights)
-        agent.shapes.views(nudge)[part][:] = agent.shapes.views(gradient)[part]
-        nudge *= 0.01 / np.linalg.norm(nudge)
-        slope = (loss(weights + nudge) - loss(weights - nudge)) / 2
-        assert slope == pytest.approx(gradient @ nudge, rel=0.02), part
-
-
-def test_xla_changes_nothing_but_rounding():
-    results = [
-        compute(a.weights["online"])
-        for a, _, compute in (one_update("gru", "L8g23", xla=x) for x in (True, False))
-    ]
-    assert results[0][0] == pytest.approx(results[1][0], abs=1e-4)
 
 
 @pytest.mark.parametrize(

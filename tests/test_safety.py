@@ -4,7 +4,6 @@ import csv
 import errno
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -134,8 +133,8 @@ def test_a_damaged_or_newer_run_is_refused_by_name():
     path.write_bytes(whole)
     rewrite(lambda index, _: index.pop("weights"))
     refused(sim("corridor q L8g23 E"), "damaged")
-    rewrite(lambda index, _: index.update(format=2))
-    refused(sim("corridor q L8g23 E"), "newer format 2")
+    rewrite(lambda index, _: index.update(format=99))
+    refused(sim("corridor q L8g23 E"), "newer format 99")
 
 
 class Bomb:
@@ -155,18 +154,6 @@ def test_opening_a_run_executes_nothing_from_it(monkeypatch):
     rewrite(lambda _, members: members.update({"0.npy": Path("bomb.npy").read_bytes()}))
     refused(sim("corridor q L8g23 E"), "damaged")
     assert not Path("exploded").exists()
-
-
-@pytest.mark.parametrize("agent", ["q", "gru"])
-def test_runs_of_format_1_open_and_go_on(agent):
-    shutil.copytree(ROOT / "tests/format1", "moved here")
-    policy = memorylab.load(f"moved here/corridor/L8g23v/{agent}")
-    assert policy.q_values([1, 0, 3, 0, 0, 0, 0, 0]) == pytest.approx([0, 0.81], abs=0.03)
-    line = f"corridor {agent} L8g23v --dir 'moved here' --json"
-    assert sim(line, "E", "--best").json["solved"]
-    assert sim(line, "G").status == 0
-    more = sim(line, "M", "--steps", 500).json
-    assert (more["steps"], more["solved"]) == (3500, True)
 
 
 def test_divergence_stops_the_run_and_keeps_the_last_good_agent():

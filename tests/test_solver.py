@@ -33,7 +33,7 @@ from memorylab.tasks.problem import Exam
 )
 def test_known_optima(name, best, steps, ceiling):
     env = TASKS[name][1]
-    assert solver.optimum(env, 0.9)[:2] == pytest.approx((best, steps), abs=1e-4)
+    assert solver.optimum(env)[:2] == pytest.approx((best, steps), abs=1e-4)
     assert memoryless.ceiling(env) == pytest.approx(ceiling, abs=1e-4)
 
 
@@ -115,7 +115,7 @@ def test_the_solver_equals_the_best_of_all_policies(seed):
     histories = [(0,), (1,), *itertools.product((0, 1), repeat=2)]
     policies = [dict(zip(histories, a, strict=True)) for a in itertools.product((0, 1), repeat=6)]
     best = max(mean_return(env, policy.get) for policy in policies)
-    assert solver.optimum(env, 1).earned == pytest.approx(best)
+    assert solver.optimum(env).earned == pytest.approx(best)
 
 
 @given(seed=st.integers(0, 10**6), limit=st.integers(1, 7))
@@ -124,7 +124,7 @@ def test_the_ceiling_is_the_best_of_all_memoryless_policies(seed, limit):
     maps = itertools.product((0, 1), repeat=2)
     best = max(mean_return(env, lambda history, m=m: m[history[-1]]) for m in maps)
     assert memoryless.ceiling(env) == pytest.approx(best)
-    assert best <= solver.optimum(env, 1).earned + 1e-9
+    assert best <= solver.optimum(env).earned + 1e-9
 
 
 @given(seed=st.integers(0, 10**6), erase=st.booleans(), send_back=st.booleans())
@@ -137,7 +137,7 @@ def test_a_layouts_optimum_is_the_best_of_all_plays(seed, erase, send_back):
     for time in range(7):
         state, reward, ended, _ = env.step(state, plays[:, time], np.full(len(plays), time))
         earned, playing = earned + reward * playing, playing & ~ended
-    assert solver.optimum(env, 1).earned == pytest.approx(earned.max())
+    assert solver.optimum(env).earned == pytest.approx(earned.max())
 
 
 def test_a_task_too_large_to_solve_still_trains():

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from helpers import ROOT, checkpoint, finished, same, sim, spawn, until
 
-from memorylab.studies.summary import Measure, wilson
+from memorylab.studies.summary import Measure
 from memorylab.training import storage
 
 TRAPS = """
@@ -34,11 +34,6 @@ def kept():
         file: file.stat().st_mtime_ns
         for file in Path().glob("agt_data/*/sweeps/*/seed*/result.json")
     }
-
-
-def test_wilson_intervals():
-    assert wilson(50, 50) == pytest.approx([0.9287, 1], abs=1e-4)
-    assert wilson(3, 10) == pytest.approx([0.1078, 0.6032], abs=1e-4)
 
 
 def test_a_seed_gives_the_same_in_a_sweep_as_alone():
@@ -93,7 +88,9 @@ def test_a_task_with_no_threshold_is_not_called_unsolved():
     assert "unknown" in out
     curve = {"solved": None, "error": None}
     rows = [curve | {"curve": [(0, None, 0), (9, None, earned)]} for earned in (1, 3)]
-    assert Measure([rows]).at(np.array([99]), rows).ravel() == pytest.approx([2, 0.04, 3.96])
+    assert Measure([rows]).at(np.array([99]), rows).ravel() == pytest.approx(
+        [2, -10.706, 14.706], abs=1e-3
+    )
 
 
 def test_text_in_a_csv_stays_text():

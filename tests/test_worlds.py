@@ -13,7 +13,8 @@ from env_corridor import Corridor
 from env_recall import Chain, TMaze
 from env_swamptour import SwampTour
 from memorylab.tasks.problem import Exam
-from memorylab.tasks.world_task import draw_starts, exam_starts, state_fingerprints
+from memorylab.tasks.states import state_fingerprints
+from memorylab.tasks.world_task import draw_starts, exam_starts
 
 
 def play(env, actions, start=0):

@@ -20,13 +20,13 @@ class Moments:
         share = len(rows) / self.count
         mean = rows.mean(0, dtype=float)
         shift = mean - self.mean
-        variance = np.square(rows - mean.astype(np.float32)).mean(0)
+        variance = np.square(rows - mean.astype(np.result_type(rows, np.float32))).mean(0)
         self.variance = (1 - share) * (self.variance + share * shift**2) + share * variance
         self.mean = self.mean + share * shift
         self.low, self.high = np.minimum(self.low, rows.min(0)), np.maximum(self.high, rows.max(0))
 
     def gain(self) -> Array:
-        """What gives each input a spread of 1. That makes a brief cue loud, so it opens gates."""
+        """1 / standard deviation. A cue that is seldom on becomes large enough to open a gate."""
         spread = np.maximum(np.sqrt(self.variance), (self.high - self.low) / MOST_DEVIATIONS)
         return 1 / np.where(self.high > self.low, spread, 1)
 

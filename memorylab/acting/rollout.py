@@ -7,18 +7,18 @@ import numpy as np
 
 from core import Agent, Array, Rng, Saved, Step
 from memorylab.acting import policies
+from memorylab.acting.exploration import Explorer
 from memorylab.settings.errors import Failure
 from memorylab.tasks.problem import Copies
 
-Chooser = Callable[[Array, Array, Array, Array], Array]  # (Q, legal, inputs, age) -> actions
 StartPolicy = Callable[[Any], Any]  # observation -> action, both as the task has them
 
 
 class Rollout:
     """Plays one episode in each copy. It always has the next action ready, which SARSA needs."""
 
-    def __init__(self, copies: Copies, agent: Agent, choose: Chooser) -> None:
-        self.copies, self.agent, self.choose = copies, agent, choose
+    def __init__(self, copies: Copies, agent: Agent, player: policies.Player) -> None:
+        self.copies, self.agent, self.player = copies, agent, player
         self.playing = np.ones(copies.size, bool)
         self.age = np.zeros(copies.size, int)
         self.earned = np.zeros(copies.size)  # in the episode so far
@@ -43,12 +43,12 @@ class Rollout:
             check_finite("an observation", observation, self.age[rows])
         return observation, legal
 
-    def think(self) -> tuple[Array, Array]:
-        return self.agent.q_values(self.inputs, self.memory)
-
     def decide(self) -> None:
-        self.q, self.next_memory = self.think()
-        self.action = self.choose(self.q, self.legal, self.inputs, self.age)
+        """From here on, `memory` has taken in the present inputs."""
+        self.kept = self.memory[self.agent.keeps_memory(self.age)]
+        self.action, self.memory, self.q = self.player(
+            self.inputs, self.legal, self.memory, self.age
+        )
 
     def advance(self) -> tuple[Array, Array, Array]:
         reward, terminated, truncated = self.copies.advance(self.action, self.playing)
@@ -60,13 +60,12 @@ class Rollout:
         return reward, terminated, truncated
 
     def step(self) -> Step:
-        before = self.inputs, self.legal, self.memory, self.age, self.action
+        before = self.inputs, self.legal, self.kept, self.age, self.action
         reward, terminated, truncated = self.advance()
         self.age, self.earned = self.age + self.playing, self.earned + reward
         check_finite("a reward", reward, self.age)
         observation, self.legal = self.look()
         self.inputs = self.agent.inputs.push(self.inputs, observation, self.action)
-        self.memory = self.next_memory
         after = self.inputs, self.legal
         if (done := terminated | truncated).any():
             self.finish(done)
@@ -81,21 +80,22 @@ class TrainingRollout(Rollout):
     """Never ends: a copy that finishes an episode begins the next."""
 
     def __init__(
-        self, copies: Copies, agent: Agent, explorer: policies.Explorer, opener: StartPolicy | None
+        self, copies: Copies, agent: Agent, explorer: Explorer, opener: StartPolicy | None
     ) -> None:
         self.rng: Rng = explorer.rng
         self.opener = opener
         self.finished: list[tuple[float, int]] = []  # return and length, until they are collected
-        super().__init__(copies, agent, explorer)
+        self.between_episodes: Callable[[], None] = lambda: None
+        super().__init__(copies, agent, explorer.act)
 
     def begin(self, rows: Array) -> None:
         if most := self.agent.settings.random_starts:
             left = rows * self.rng.integers(most, size=len(rows))
             while (opening := left > 0).any():
-                done = np.logical_or(
-                    *self.copies.advance(self.opening_actions(opening), opening)[1:]
+                _, terminated, truncated = self.copies.advance(
+                    self.opening_actions(opening), opening
                 )
-                if done.any():
+                if (done := terminated | truncated).any():
                     self.copies.restart(done)
                 left = np.where(done, 0, left - 1)
         super().begin(rows)
@@ -115,9 +115,6 @@ class TrainingRollout(Rollout):
             return self.inputs[rows]
         return super().opening_window(rows)
 
-    def think(self) -> tuple[Array, Array]:
-        return self.agent.training_q_values(self.inputs, self.memory)
-
     def advance(self) -> tuple[Array, Array, Array]:
         reward, terminated, truncated = super().advance()
         if cap := self.agent.settings.max_episode_steps:
@@ -126,12 +123,16 @@ class TrainingRollout(Rollout):
 
     def finish(self, rows: Array) -> None:
         self.finished += zip(self.earned[rows].tolist(), self.age[rows].tolist(), strict=True)
+        self.between_episodes()
+        self.restart(rows)
+
+    def restart(self, rows: Array) -> None:
         self.age, self.earned = np.where(rows, 0, self.age), np.where(rows, 0, self.earned)
         self.memory = self.memory * ~rows[:, None]
         self.copies.restart(rows)
         self.begin(rows)
 
-    ONGOING = ("inputs", "legal", "memory", "next_memory", "age", "earned", "q", "action")
+    ONGOING = ("inputs", "legal", "kept", "memory", "age", "earned", "q", "action")
 
     def get_state(self) -> Saved | None:
         copies = self.copies.get_state()

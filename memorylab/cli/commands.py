@@ -1,5 +1,7 @@
 """What each process type does. Each imports its own machinery, so that none waits for another's."""
 
+import contextlib
+import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable
@@ -8,11 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from memorylab import experiment
+from memorylab.experiment import Request
 from memorylab.grading.grade import Grade
-from memorylab.settings import config
+from memorylab.settings import config, process
 from memorylab.settings.errors import Failure, Mistake
-from memorylab.show import verdict
-from memorylab.training.run import Names, Run
+from memorylab.show import q_table, verdict
+from memorylab.training.run import Run
 
 
 class Outcome(NamedTuple):
@@ -21,22 +24,23 @@ class Outcome(NamedTuple):
     finish: Callable[[], None] | None = None  # once that is printed: a window to show, say
 
 
-def all_names(options: Namespace) -> list[Names]:
+def all_requests(options: Namespace) -> list[Request]:
     agents, tasks = (text.strip(", ").split(",") for text in (options.agents, options.tasks))
     named = (experiment.name(options.world, task, agent) for agent in agents for task in tasks)
-    return list(dict.fromkeys(named))
+    return [Request(names, options.given, options.preset) for names in dict.fromkeys(named)]
 
 
-def one_name(options: Namespace) -> Names:
-    if len(names := all_names(options)) > 1:
+def one_request(options: Namespace) -> Request:
+    if len(requests := all_requests(options)) > 1:
         raise Mistake("only S and G take lists: give one agent and one task")
-    return names[0]
+    return requests[0]
 
 
-def saved_run(options: Namespace) -> tuple[Run, Path]:
-    names = one_name(options)
-    run = experiment.open_run(names, options.dir, options.given, best=bool(options.best))
-    return run, names.folder(options.dir)
+def saved_run(options: Namespace, request: Request | None = None) -> tuple[Run, Path]:
+    request = request or one_request(options)
+    run = experiment.open_run(request, options.dir, best=bool(options.best))
+    options.opened.callback(run.problem.close)
+    return run, request.names.folder(options.dir)
 
 
 def wrote(files: list[Path], before: str = "", finish: Callable[[], None] | None = None) -> Outcome:
@@ -45,25 +49,33 @@ def wrote(files: list[Path], before: str = "", finish: Callable[[], None] | None
 
 
 def graded(run: Run, grade: Grade, folder: Path, began: float) -> Outcome:
-    table = f"{verdict.q_table(grade.table)}\n\n" if grade.table else ""
+    table = f"{q_table.as_text(grade.table)}\n\n" if grade.table else ""
     figures = verdict.figures(run, grade, folder, time.perf_counter() - began)
     return Outcome(figures, table + verdict.verdict(run, grade))
 
 
 def learn(options: Namespace, more: bool = False) -> Outcome:
-    began, names = time.perf_counter(), one_name(options)
-    folder = names.folder(options.dir)
-    if options.no_show and options.given.get("watch") not in (None, False, "false"):
+    began, request = time.perf_counter(), one_request(options)
+    folder = request.names.folder(options.dir)
+    if options.no_show and str(options.given.get("watch")).lower() == "true":
         raise Mistake("watch=true needs a window, which --no-show forbids: leave one of them out")
-    run = experiment.learn(names, options.dir, options.seed, options.given, more)
+    run = options.opened.enter_context(experiment.learned(request, options.dir, options.seed, more))
     result = graded(run, run.test(), folder, began)
 
     from memorylab.show import canvas, plots
 
     show = not options.no_show and canvas.available()
     text = f"{result.text}\n\nSaved in {folder} ({result.figures['seconds']:.1f} s)"
-    pictures = wrote(plots.learning([run], folder, show), text, canvas.show if show else None)
+    try:
+        pictures = wrote(plots.learning([run], folder, show), text, canvas.show if show else None)
+    except Failure as error:
+        why = f"the run is saved, but we {error}: G draws its plots later"
+        pictures = wrote([], text, partial(fail, why))
     return pictures._replace(figures=result.figures | pictures.figures)
+
+
+def fail(why: str) -> None:
+    raise Failure(why)
 
 
 def evaluate(options: Namespace) -> Outcome:
@@ -73,13 +85,22 @@ def evaluate(options: Namespace) -> Outcome:
 
 
 def graph(options: Namespace) -> Outcome:
-    names = all_names(options)
-    if len({name.task for name in names}) > 1:
+    requests = all_requests(options)
+    if len({request.names.task for request in requests}) > 1:
         raise Mistake("G overlays agents on one task: give one task, or compare tasks with S")
-    runs = [experiment.open_run(name, options.dir, options.given) for name in names]
-    if any(run.problem.env != runs[0].problem.env for run in runs):
+    runs = [saved_run(options, request)[0] for request in requests]
+    for run in runs:
+        if run.on_other_task or run.regraded:
+            raise Mistake(
+                "G draws a run as it was learned, so it takes no other settings or rules: "
+                "E grades the agent under those"
+            )
+    if any(
+        (run.problem.env, run.problem.horizon) != (runs[0].problem.env, runs[0].problem.horizon)
+        for run in runs
+    ):
         raise Mistake("these agents learned the task with different settings: draw them one by one")
-    folder = names[0].folder(options.dir)
+    folder = runs[0].names.folder(options.dir)
 
     from memorylab.show import canvas, plots
 
@@ -94,8 +115,9 @@ def anime(options: Namespace) -> Outcome:
     from memorylab.show import animation, canvas
 
     if not options.no_show and canvas.available():
-        window = partial(animation.show, run, options.episodes, options.seed or 0)
-        return wrote([], "Space pauses, q quits.", window)
+        process.say("Space pauses, q quits.")
+        animation.show(run, options.episodes, options.seed or 0)
+        return wrote([])
     return wrote(
         [animation.write_gif(run, options.episodes, options.seed or 0, folder / "anime.gif")]
     )
@@ -110,7 +132,13 @@ def export(options: Namespace) -> Outcome:
     result = wrote(files)
     if any(file.name == "index.html" for file in files):
         serve = config.command(
-            "-m", "http.server", "8000", "--bind", "127.0.0.1", "--directory", str(folder / "web")
+            "python",
+            "-m",
+            "http.server",
+            "8000",
+            "--bind",
+            "127.0.0.1",
+            f"--directory={folder / 'web'}",
         )
         note += f"To see it, run this and open http://localhost:8000\n  {serve}"
     return result._replace(text=f"{result.text}\n{note}")
@@ -121,11 +149,14 @@ def sweep(options: Namespace) -> Outcome:
     from memorylab.studies import summary, sweep
 
     seeds = range(options.seed or 0, (options.seed or 0) + (options.seeds or 10))
-    cells = sweep.plan(all_names(options), options.given, options.vary or [], len(seeds))
+    cells = sweep.plan(all_requests(options), options.vary or [], len(seeds))
     folder = options.dir / options.world / "sweeps"
     results = sweep.run_all(cells, seeds, folder, options.jobs, options.cluster)
     show = not options.no_show and canvas.available()
-    files = summary.write(cells, results, folder / sweep.digest(cells, seeds), show)
+    runs_named = [
+        (cell.key, [row["run"] for row in rows]) for cell, rows in zip(cells, results, strict=True)
+    ]
+    files = summary.write(cells, results, folder / sweep.digest(runs_named, seeds), show)
     runs = [row for rows in results for row in rows]
 
     def finish() -> None:
@@ -148,3 +179,16 @@ COMMANDS: dict[str, Callable[[Namespace], Outcome]] = {
     "sweep": sweep,
     "export": export,
 }
+
+
+def carry_out(word: str, options: Namespace) -> Outcome:
+    """Whatever task a process opens is closed when it ends."""
+    try:
+        with contextlib.ExitStack() as options.opened:
+            return COMMANDS[word](options)
+    except experiment.NoRun as error:
+        script = Path(sys.argv[0]) if process.is_ours else Path(f"sim_{options.world}.py")
+        program = ["python", str(script)] if script.suffix == ".py" else [script.name]
+        elsewhere = [] if options.dir == Path("agt_data") else [f"--dir={options.dir}"]
+        first = config.command(*program, error.names.agent, error.names.task, "L", *elsewhere)
+        raise Mistake(f"{error}: first run {first}") from None

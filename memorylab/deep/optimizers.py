@@ -3,7 +3,7 @@
 import numpy as np
 
 from core import Array, Saved
-from memorylab.layers import Shapes
+from memorylab.layers.sketch import Shapes
 
 TINY = 1e-16  # avoids dividing by 0, and subnormal numbers, which are slow
 
@@ -49,43 +49,45 @@ class Adam(Sgd):
 
 
 class Soap(Adam):
-    """Adam, turned onto the axes along which each layer's gradients vary (Vyas et al. 2024).
+    """Adam in the eigenbasis of each layer's gradient covariance (Vyas et al. 2024).
 
-    Adam can only scale single weights. On these axes it also speeds up the combinations of
+    Adam can only scale single weights. On those axes it also speeds up the combinations of
     weights that gradients seldom point along, so it needs far fewer updates.
     """
 
     MOST_AXES = 512  # finding more would cost more than it saves
-    SURVEY_EVERY, TURN_EVERY = 4, 64  # updates; more often at first, when all is new
+    COVARIANCE_EVERY, ROTATE_EVERY = 4, 64  # updates; more often at first, when all is new
 
     def direction(self, gradient: Array) -> Array:
         steps = []
         for name, g in self.shapes.views(gradient).items():
             if g.ndim == 2:
-                self.survey(name, g)
+                self.update_axes(name, g)
             axes = self.axes(name)
-            steps.append(turn(self.adam(name, turn(g, *axes), 0.8), *axes, back=True).ravel())
+            step = self.adam(name, rotate(g, *axes), 0.8)
+            steps.append(rotate(step, *axes, back=True).ravel())
         return np.concatenate(steps)
 
     def axes(self, name: str) -> tuple[Array | None, Array | None]:
         return self.state.get(f"{name}.in"), self.state.get(f"{name}.out")
 
-    def survey(self, name: str, g: Array) -> None:
+    def update_axes(self, name: str, g: Array) -> None:
         """The axes on each side of a layer are the eigenvectors of the mean of g g'."""
         count, state = self.state["count"], self.state
         sides = {f"{name}.in": g, f"{name}.out": g.T}
         sides = {side: rows for side, rows in sides.items() if len(rows) <= self.MOST_AXES}
-        if count < 20 or count % self.SURVEY_EVERY == 0:
+        if count < 20 or count % self.COVARIANCE_EVERY == 0:
             for side, rows in sides.items():
                 self.average(f"{side}.spread", rows @ rows.T + TINY, 0.95)
-        if count.bit_count() == 1 or count % self.TURN_EVERY == 0:
-            mean = turn(state.get(f"{name}.mean", 0 * g), *self.axes(name), back=True)
+        power_of_two = count.bit_count() == 1
+        if power_of_two or count % self.ROTATE_EVERY == 0:  # the momentum moves to the new axes
+            mean = rotate(state.get(f"{name}.mean", 0 * g), *self.axes(name), back=True)
             for side in sides:
                 state[side] = np.linalg.eigh(state[f"{side}.spread"])[1]
-            state[f"{name}.mean"] = turn(mean, *self.axes(name))
+            state[f"{name}.mean"] = rotate(mean, *self.axes(name))
 
 
-def turn(x: Array, left: Array | None, right: Array | None, back: bool = False) -> Array:
+def rotate(x: Array, left: Array | None, right: Array | None, back: bool = False) -> Array:
     if left is not None:
         x = (left if back else left.T) @ x
     if right is not None:

@@ -28,13 +28,20 @@ class Batch(NamedTuple):
     reward: Array  # [T, B]
     terminated: Array  # [T, B]
     weight: Array  # [T, B], the row's share of the loss
+    scale: Array = np.ones(())  # rewards and Q-values are given in units of this
+
+
+def room_for(moves: int, inputs: int) -> int:
+    """So many moves, or as many as fit in a quarter of the replay's limit."""
+    return min(moves, MAX_BYTES // 4 // (4 * inputs + 20))
 
 
 class Replay:
     def __init__(self, settings: NetworkSettings, inputs: Inputs, stride: int, memory: int) -> None:
         """Sequences may start at every `stride`-th step of an episode."""
         self.settings, self.stride, self.copies = settings, stride, settings.copies
-        least = min(stride, inputs.horizon) + 2 * settings.round_length
+        self.cuts_episodes = bool(memory) and stride < inputs.horizon
+        least = min(stride, inputs.horizon) + settings.lookahead + 2 * settings.round_length
         self.capacity = 1 + max(settings.replay * settings.replay_size // self.copies, least)
         row_bytes = inputs.size * inputs.dtype.itemsize + inputs.actions + 17
         slots = self.capacity // stride + 2
@@ -59,25 +66,32 @@ class Replay:
         self.turns = 0  # moves by each copy
         self.top_priority = 1.0
 
+    def needs_memory(self, age: Array) -> Array | slice:
+        """Where a sequence may start in mid-episode, it starts from the memory that play had."""
+        return (age > 0) & (age % self.stride == 0) if self.cuts_episodes else slice(0)
+
     def rows(self, place: Array, copy: Array) -> Array:
+        """A place counts the rows ever written to a copy's tape, which wraps around."""
         return place % self.capacity * self.copies + copy
 
     def add(self, moves: Step) -> None:
         turn, copy = np.meshgrid(range(len(moves.action)), range(self.copies), indexing="ij")
         # An outside task begins new episodes when a run resumes: the old ones keep their last row.
         self.fresh = self.head + (self.unfinished & (moves.age[0] == 0))
-        place = self.fresh + turn + moves.truncated.cumsum(0) - moves.truncated
+        extra_rows = moves.truncated.cumsum(0) - moves.truncated  # one for each earlier truncation
+        place = self.fresh + turn + extra_rows  # [T, N]
         taught = (self.turns + turn) % self.settings.memory_interval == 0
         starts = moves.age % self.stride == 0 if self.memories.size else taught
         own = {"moved": True, "taught": taught, "priority": starts * self.top_priority}
         rows = self.rows(place, copy)
         for name, column in self.tape.items():
             column[rows] = own[name] if name in own else getattr(moves, name)
-        if self.memories.size:
-            later = starts & (moves.age > 0)
+        if self.cuts_episodes:
+            later = self.needs_memory(moves.age)
             slot = place[later] // self.stride % len(self.memories)
-            self.memories[slot, copy[later]] = moves.memory[later]
+            self.memories[slot, copy[later]] = moves.memory
 
+        # Where no move follows, yet, the next row gets the input that the move led to.
         cut = moves.truncated | (turn == len(turn) - 1)
         own = {"inputs": moves.next_inputs[cut], "legal": moves.next_legal[cut], "age": 1}
         rows = self.rows(place[cut] + 1, copy[cut])
@@ -91,20 +105,19 @@ class Replay:
         """Place and copy of n or more starts if there are so many, drawn evenly."""
         replay = self.settings.replay
         oldest = np.maximum(self.head - self.capacity + 1, 0) if replay else self.fresh
-        held = self.head - oldest
+        held = self.head - oldest  # rows on each tape
         tries = 2 * n
         while True:
-            if everything := tries >= held.max() * self.copies:
-                back, copy = np.divmod(np.arange(held.max() * self.copies), self.copies)
-            else:
-                back, copy = np.divmod(
-                    rng.integers(held.max() * self.copies, size=tries), self.copies
-                )
+            total = held.max() * self.copies
+            everything = tries >= total
+            drawn = np.arange(total) if everything else rng.integers(total, size=tries)
+            back, copy = np.divmod(drawn, self.copies)  # `back` counts from the newest row
             place = self.head[copy] - 1 - back
             rows = self.rows(place, copy)
             good = (back < held[copy]) & (self.tape["priority" if replay else "taught"][rows] > 0)
             if everything or np.count_nonzero(good) >= n:
-                return place[good] - self.tape["age"][rows[good]] % self.stride, copy[good]
+                since_start = self.tape["age"][rows[good]] % self.stride
+                return place[good] - since_start, copy[good]
             tries *= 4
 
     def sample(self, n: int, length: int, rng: Rng) -> tuple[Batch, Array] | None:
@@ -122,10 +135,10 @@ class Replay:
             picked, correction = np.resize(rng.permutation(len(start)), n), np.ones(n)
         start, copy = start[picked], copy[picked]
 
-        place = start + np.arange(length + 1)[:, None]  # [T, B]
+        place = start + np.arange(length + settings.lookahead + 1)[:, None]  # [T, B]
         rows, written = self.rows(place, copy), place < self.head[copy]
         taught = written & tape["taught"].take(rows)
-        taught[-1] = False
+        taught[length:] = False
         if not settings.replay:
             taught &= place >= self.fresh[copy]
         weight = taught * correction

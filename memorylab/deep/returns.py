@@ -1,15 +1,16 @@
-"""What each Q-value should have been, and the loss for missing it. Time is the first axis."""
+"""The small pieces that targets and losses are made of. Time is the first axis."""
 
 from memorylab.layers import Tensor
 from memorylab.layers.startup import tf
 
 
 def pick(q: Tensor, action: Tensor) -> Tensor:
-    """Q(s, a) for one action in each row."""
-    return tf.reduce_sum(q * tf.one_hot(tf.cast(action, tf.int32), q.shape[-1]), -1)
+    """Q(s, a), for one action in each row."""
+    return tf.reduce_sum(q * tf.one_hot(action, q.shape[-1]), -1)
 
 
 def best_action(q: Tensor, legal: Tensor) -> Tensor:
+    """argmax Q(s, .), among the legal actions."""
     return tf.argmax(tf.where(legal, q, q.dtype.min), -1, tf.int32)
 
 
@@ -22,14 +23,22 @@ def lambda_returns(
     and a target that has gathered `n_step` rewards takes no more: both end on V.
     """
     one_step = reward + discount * next_value
-    own, onward = one_step - discount * trace * next_value, discount * trace
+    # So G[t] = known[t] + share[t] * G[t + 1].
+    known, share = one_step - discount * trace * next_value, discount * trace
+
+    def step_back(later_return: Tensor, now: tuple[Tensor, Tensor]) -> Tensor:
+        known, share = now
+        return known + share * later_return
+
     if n_step is None or n_step >= reward.shape[0]:
-        return tf.scan(lambda g, x: x[0] + x[1] * g, (own, onward), next_value[-1], reverse=True)
+        return tf.scan(step_back, (known, share), next_value[-1], reverse=True)
 
-    def one_more(n: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
-        return n + 1, own + onward * tf.concat([g[1:], next_value[-1:]], 0)
+    def one_more_reward(n: Tensor, returns: Tensor) -> tuple[Tensor, Tensor]:
+        """The (n + 1)-step return at t is made from the n-step return at t + 1."""
+        later_returns = tf.concat([returns[1:], next_value[-1:]], 0)
+        return n + 1, step_back(later_returns, (known, share))
 
-    return tf.while_loop(lambda n, _: n < n_step, one_more, (1, one_step))[1]
+    return tf.while_loop(lambda n, _: n < n_step, one_more_reward, (1, one_step))[1]
 
 
 def huber(error: Tensor, threshold: Tensor) -> Tensor:

@@ -1,105 +1,174 @@
-"""Plays an agent without teaching it, and holds the result against the truth."""
+"""Holds an agent's play and its Q-values against the truth."""
 
-import math
-from functools import partial
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
-from core import Agent, Array, Rng
+from core import Agent, Array, Choice
 from memorylab.acting import policies
-from memorylab.acting.rollout import Chooser, Rollout
-from memorylab.grading import solver, true_values
-from memorylab.settings import AgentSettings
+from memorylab.grading import intervals, solver, true_values
+from memorylab.grading.episodes import Episodes, play
 from memorylab.tasks.problem import Exam, Problem
 from memorylab.tasks.world_task import World
 
 SOLVED_SHARE = 0.97  # of the optimum, on random layouts
-TOLERANCE = 1e-6
+FEW_EPISODES = 30  # with fewer, a verdict needs its whole interval on one side of the line
+Reason = Literal["short", "unlearned", "slow", "idle", "tie", "bound", "cut", "few", "no line"]
+UNKNOWN = ("bound", "cut", "few", "no line")  # these leave it open whether it is solved
 
 
-class Grade(NamedTuple):
-    earned: float  # mean return
-    margin: float  # half its 95% interval; 0 if it is exact
-    steps: float  # mean episode length
-    episodes: int
+def significant(value: float, digits: int = 12) -> float:
+    """Without the rounding errors of a sum, at any size."""
+    return float(f"{value:.{digits}g}")
+
+
+@dataclass
+class Grade:
+    played: Episodes  # by the test policy
+    greedy: Episodes  # by the agent's best actions: the same, unless there is a test policy
+    listed: bool  # every start was played
     optimum: solver.Optimum | None
     bound: bool  # the optimum is that of a player who sees more than the agent can
     needed: float | None  # the return that counts as solved
-    solved: bool | None
-    discounted: float
-    table: true_values.QTable | None
+    cut: int  # greedy episodes that we ended, and the task itself would not have
+    possible: list[float]  # returns that are known to occur
+    table: true_values.QTable | None = None
+    error: true_values.QError | None = None
+    reason: Reason | None = None  # why it does not count as solved
+
+    @property
+    def solved(self) -> bool | None:
+        return None if self.reason in UNKNOWN else self.reason is None
+
+    @property
+    def earned(self) -> float:
+        return float(self.played.earned.mean())
+
+    @property
+    def steps(self) -> float:
+        return float(self.played.choices.mean())
+
+    @property
+    def episodes(self) -> int:
+        return len(self.played.earned)
+
+    @property
+    def exact(self) -> bool:
+        return self.listed and self.played is self.greedy
+
+    @cached_property
+    def interval(self) -> tuple[float, float] | None:
+        if self.exact:
+            return self.earned, self.earned
+        return intervals.mean_interval(self.played.earned, self.possible)
+
+    @cached_property
+    def doubtful(self) -> bool:
+        """Luck in the episodes may have put greedy play on the wrong side of the line."""
+        if self.listed or self.needed is None:
+            return False
+        ends = intervals.mean_interval(self.greedy.earned, [*self.possible, self.needed])
+        return ends is None or ends[0] < self.needed <= ends[1]
 
     @property
     def q_error(self) -> float | None:
-        return self.table and self.table.error
+        """The table's histories need not be the shortest, so they count too."""
+        if self.error is None:
+            return None
+        return max(self.error.largest, self.table.error if self.table else 0)
 
     @property
     def rank(self) -> list[float]:
         """Higher is better: the return, then how soon it came, then the Q-values."""
-        return [round(self.earned, 9), round(self.discounted, 9), -(self.q_error or 0)]
+        soon = self.played.discounted.mean()
+        return [significant(self.earned, 9), significant(soon, 9), -(self.q_error or 0)]
 
 
-def test_chooser(settings: AgentSettings, rng: Rng) -> Chooser:
-    return lambda q, legal, inputs, age: policies.play_test(settings, q, legal, rng)
+def exam_rng(exam: Exam, steps: int, use: int) -> np.random.Generator:
+    """A test is the same for every agent. Evaluations on the way differ, so luck does not last."""
+    when = steps if exam.purpose == "validation" else 0
+    return np.random.default_rng([len(exam.purpose), exam.seed, when, 2**41 + use])
 
 
-def play(problem: Problem, agent: Agent, settings: AgentSettings, exam: Exam, rng: Rng) -> Array:
-    """Return, length and discounted return of each episode: [3, episodes].
-
-    Each copy plays exactly one episode, so short ones are not counted more often than long ones.
-    """
-    results = []
-    while True:
-        for copies in problem.episodes(exam, rng):
-            rollout = Rollout(copies, agent, test_chooser(settings, rng))
-            discounted = np.zeros(copies.size)
-            while rollout.playing.any():
-                move = rollout.step()
-                discounted += move.reward * settings.gamma ** (move.age * settings.action_repeat)
-            results.append([rollout.earned, rollout.age, discounted])
-        played = np.concatenate(results, axis=1)
-        # Listed starts come once each, which is enough only if the policy has no luck in it.
-        if played.shape[1] >= exam.episodes or settings.test_policy == "greedy":
-            return played
-
-
-def grade(problem: Problem, agent: Agent, steps: int, exam: Exam) -> Grade:
+def grade(problem: Problem, agent: Agent, steps: int, exam: Exam, possible: list[float]) -> Grade:
     """Grade on the exam's episodes, or on every start where those are listed."""
-    settings, env = agent.settings, problem.env
-    rng = np.random.default_rng([len(exam.purpose), exam.seed, steps, 2**41])
-    run = partial(play, problem, agent, exam=exam, rng=rng)
-    played = greedy = run(settings)
-    if settings.test_policy != "greedy":
-        greedy = run(settings.replace(test_policy="greedy"))
+    env, listed = problem.env, isinstance(problem, World) and problem.listed
+    played = greedy = play(
+        problem, agent, policies.best_player(agent), exam, exam_rng(exam, steps, 0)
+    )
+    if agent.settings.test_policy != "greedy":
+        player = policies.test_player(agent, exam_rng(exam, steps, 1))
+        played = play(problem, agent, player, exam, exam_rng(exam, steps, 0), exam.episodes)
 
-    listed = isinstance(problem, World) and problem.listed
     optimum, needed = None, problem.threshold
     if env is not None:
-        optimum = (
-            solver.optimum(env, settings.gamma) if listed else solver.layout_optimum(env, exam)
-        )
+        optimum = solver.optimum(env) if listed else solver.layout_optimum(env, exam)
     if optimum:
-        needed = optimum.earned - (
-            TOLERANCE if listed else (1 - SOLVED_SHARE) * abs(optimum.earned)
-        )
-    solved = None if needed is None else bool(greedy[0].mean() >= needed)
-    if solved and listed and optimum:  # where dawdling is free, the return alone cannot show it
-        solved = bool(greedy[2].mean() >= optimum.discounted - TOLERANCE * abs(optimum.discounted))
-
-    episodes = played.shape[1]
-    exact = listed and played is greedy
-    margin = math.inf if episodes == 1 else 1.96 * played[0].std(ddof=1) / math.sqrt(episodes)
-    earned, length, discounted = played.mean(1).tolist()
-    return Grade(
-        earned=earned,
-        margin=0 if exact else float(margin),
-        steps=length,
-        episodes=episodes,
+        slack = 0 if listed else (1 - SOLVED_SHARE) * abs(optimum.earned)
+        needed = optimum.earned - slack - optimum.tolerance
+    at_our_cap = (greedy.steps >= problem.horizon) & (problem.horizon != problem.own_limit)
+    found = Grade(
+        played=played,
+        greedy=greedy,
+        listed=listed,
         optimum=optimum,
         bound=bool(env and not listed and env.hides_layout),
         needed=needed,
-        solved=solved,
-        discounted=discounted,
-        table=true_values.q_table(problem, agent, steps) if isinstance(problem, World) else None,
+        cut=int(np.count_nonzero(at_our_cap * greedy.timed_out)),
+        possible=possible + ([] if needed is None else [optimum.earned if optimum else needed]),
     )
+    found.reason = why_unsolved(found, problem, agent, steps, exam)
+    if isinstance(problem, World):
+        found.table = true_values.q_table(problem, agent, steps)
+        if found.table or exam.purpose == "test":  # long tasks are spared it on the way
+            found.error = true_values.q_error(problem, agent, steps)
+    return found
+
+
+def why_unsolved(
+    found: Grade, problem: Problem, agent: Agent, steps: int, exam: Exam
+) -> Reason | None:
+    greedy, best, needed = found.greedy, found.optimum, found.needed
+    if needed is None:
+        return "no line"
+    if found.cut:
+        return "cut"
+    if exam.purpose == "test" and len(greedy.earned) < FEW_EPISODES and found.doubtful:
+        return "few"
+    if greedy.earned.mean() < needed:
+        return "bound" if found.bound else "short"
+    if not (steps and agent.has_learned):
+        return "unlearned"
+    if best is None:
+        return None
+
+    def earns_enough(player: policies.Player) -> bool:
+        return bool(
+            play(problem, agent, player, exam, exam_rng(exam, steps, 0)).earned.mean() >= needed
+        )
+
+    # Where waiting is free, the return alone cannot show it.
+    longer = greedy.steps.mean() > best.steps + 1e-9
+    if found.listed and longer and greedy.lateness.mean() > best.lateness + best.tolerance:
+        return "slow"
+    uneventful = not greedy.paid.any() and greedy.steps.min() == problem.horizon
+    if uneventful and any(earns_enough(holding(a)) for a in range(problem.spaces.actions)):
+        return "idle"
+    if found.listed and agent.kind == "table" and not earns_enough(last_of_ties(agent)):
+        return "tie"
+    return None
+
+
+def holding(action: int) -> policies.Player:
+    """A player who only ever presses one key."""
+    return lambda inputs, legal, memory, age: Choice(np.full(len(inputs), action), memory)
+
+
+def last_of_ties(agent: Agent) -> policies.Player:
+    def player(inputs: Array, legal: Array, memory: Array, age: Array) -> Choice:
+        q, memory = agent.q_values(inputs, memory)
+        return Choice(q.shape[1] - 1 - policies.best(q[:, ::-1], legal[:, ::-1]), memory, q)
+
+    return player

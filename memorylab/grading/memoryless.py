@@ -8,7 +8,7 @@ import numpy as np
 from core import Env
 from memorylab.grading import solver
 from memorylab.grading.beliefs import groups_of
-from memorylab.tasks.world_task import fingerprints
+from memorylab.tasks import states
 
 MOST_VISITS = 400_000
 
@@ -25,7 +25,7 @@ def ceiling(env: Env) -> float | None:
     if graph is None or horizon * graph.size > solver.MOST_BACKUPS // 8:
         return None
     values = solver.best_returns(graph, horizon)
-    looks = groups_of(fingerprints(env.observe(graph.states)))
+    looks = groups_of(states.looks(env, graph.states))
 
     @cache
     def outcomes(node: int, action: int, last: bool) -> tuple[tuple[int, float, float], ...]:
@@ -55,12 +55,12 @@ def ceiling(env: Env) -> float | None:
     policy: dict[int, int] = {}
     branches: list[tuple[float, Any, int, dict[int, int]]] = [(0.0, todo, 0, {})]
     least, visits = np.inf, 0
-    while branches and least > solver.TIE:
+    while branches and least > graph.tolerance:
         lost, todo, decided, choice = branches.pop()
         while len(policy) > decided:
             policy.popitem()
         policy |= choice
-        while todo and lost < least - solver.TIE:
+        while todo and lost < least - graph.tolerance:
             if (visits := visits + 1) > MOST_VISITS:
                 return None
             node, time, share, rest = todo
@@ -74,4 +74,4 @@ def ceiling(env: Env) -> float | None:
                     todo = (child, time + 1, share * chance, todo)
         else:
             least = min(least, lost)
-    return round(float(values[0][graph.roots].mean() - least), 12) + 0.0
+    return float(values[0][graph.roots].mean() - least)

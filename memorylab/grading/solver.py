@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from core import Array, Env, count, take
-from memorylab.grading.beliefs import Graph, TooLarge, explore
+from memorylab.grading.beliefs import Graph, TooLarge, check_for_chance, explore
 from memorylab.tasks.problem import Exam
 from memorylab.tasks.world_task import exam_starts
 
@@ -15,7 +15,6 @@ MOST_BACKUPS = 200_000_000  # edges times steps
 MOST_EDGES = 30_000_000  # over all the random layouts of one exam
 MOST_EDGES_EACH = 30_000  # on average, for one of them
 CHUNK_EDGES = 200_000  # layouts are solved a few at a time, which stays in the cache
-TIE = 1e-9
 
 
 class Optimum(NamedTuple):
@@ -23,18 +22,26 @@ class Optimum(NamedTuple):
 
     earned: float
     steps: float
-    discounted: float
+    lateness: float  # the sum of time * reward: the sooner rewards come, the lower it is
+    tolerance: float  # returns that differ by less are equal
+
+
+def row_max(q: Array) -> Array:
+    """q.max(1), which NumPy is slow at when rows are short."""
+    return np.maximum.reduce(list(q.T))
 
 
 @lru_cache(maxsize=4)
 def graph_of(env: Env) -> Graph | None:
     """The graph from all the starts, if they can be listed and it is small enough."""
-    starts = env.starts()
+    if (starts := env.starts()) is None:
+        return None
     try:
-        graph = None if starts is None else explore(env, starts)
+        graph = explore(env, starts)
     except TooLarge:
         return None
-    return graph if graph and env.horizon * len(graph.move) <= MOST_BACKUPS else None
+    check_for_chance(env, graph)
+    return graph if env.horizon * len(graph.move) <= MOST_BACKUPS else None
 
 
 def paid(graph: Graph, time: int, horizon: int) -> Array:
@@ -44,55 +51,59 @@ def paid(graph: Graph, time: int, horizon: int) -> Array:
     return graph.reward
 
 
-def best_returns(graph: Graph, horizon: int, step_cost: float = 0) -> list[Array]:
+def best_returns(graph: Graph, horizon: int) -> list[Array]:
     """V[t][node] = max over actions of the mean of r + V[t + 1][child], from the last step back."""
-    values, found, reward = np.zeros(graph.size + 1), [], graph.reward - step_cost
+    values, found = np.zeros(graph.size + 1), []
     for time in reversed(range(horizon)):
         nodes = graph.nodes_at(time)
-        now = paid(graph, time, horizon) - step_cost if time == horizon - 1 else reward
-        found.append(np.maximum.reduce(list(graph.expect(nodes, now, values).T)))
+        found.append(row_max(graph.expect(nodes, paid(graph, time, horizon), values)))
         values[:nodes] = found[-1]
     return found[::-1]
 
 
-def best_play(graph: Graph, horizon: int, gamma: float) -> Optimum:
-    earned, steps, discounted = np.zeros((3, graph.size + 1))
+def best_play(graph: Graph, horizon: int) -> Optimum:
+    earned, steps, lateness = np.zeros((3, graph.size + 1))
+    step_cost = graph.tolerance / 1000  # just enough to choose the shorter of two equal plays
     for time in reversed(range(horizon)):
-        nodes, reward = graph.nodes_at(time), paid(graph, time, horizon)
-        q = graph.expect(nodes, reward, earned)
+        nodes = graph.nodes_at(time)
+        q = graph.expect(nodes, paid(graph, time, horizon), earned)
         length = graph.expect(nodes, 1.0, steps)
-        best = (q - TIE * length).argmax(1) + np.arange(nodes) * graph.actions
-        discounted[:nodes] = graph.expect(nodes, reward, gamma * discounted).take(best)
+        best = (q - step_cost * length).argmax(1) + np.arange(nodes) * graph.actions
+        # Seen from one step earlier, all that is still to be earned comes one step later.
+        lateness[:nodes] = graph.expect(nodes, 0.0, lateness + earned).take(best)
         earned[:nodes], steps[:nodes] = q.take(best), length.take(best)
-    return Optimum(*(float(values[graph.roots].mean()) for values in (earned, steps, discounted)))
+    means = [float(values[graph.roots].mean()) for values in (earned, steps, lateness)]
+    return Optimum(means[0], means[1], means[2], graph.tolerance)
 
 
 @lru_cache(maxsize=16)
-def optimum(env: Env, gamma: float) -> Optimum | None:
+def optimum(env: Env) -> Optimum | None:
     """Over all the starts, for a player who remembers all that it has seen."""
     graph = graph_of(env)
-    return best_play(graph, env.horizon, gamma) if graph else None
+    return best_play(graph, env.horizon) if graph else None
 
 
 @lru_cache(maxsize=16)
 def layout_optimum(env: Env, exam: Exam) -> Optimum | None:
     """Over an exam's layouts, for a player who is told the whole layout."""
-    starts, results, sizes = exam_starts(env, exam), [], [0]
+    starts, results, sizes = exam_starts(env, exam), [], list[int]()
     chunk, edges = 1, 0
     while (done := sum(sizes)) < count(starts):
         try:
             graph = explore(env, take(starts, slice(done, done + chunk)), all_seeing=True)
         except TooLarge:
             return None
+        if len(sizes) < 2:
+            check_for_chance(env, graph)
         sizes.append(len(graph.roots))
         edges += len(graph.move)
         each = edges / sum(sizes)
         too_many = each > MOST_EDGES_EACH and each * count(starts) > MOST_EDGES
         if too_many or env.horizon * len(graph.move) > MOST_BACKUPS:
             return None
-        results.append(best_play(graph, env.horizon, 1))
+        results.append(best_play(graph, env.horizon))
         chunk = int(np.clip(CHUNK_EDGES / each, 1, 8 * chunk))
-    return Optimum(*np.average(results, axis=0, weights=sizes[1:]).tolist())
+    return Optimum(*np.average(results, axis=0, weights=sizes).tolist())
 
 
 def true_q(
@@ -115,6 +126,24 @@ def true_q(
     for _ in range(min(20_000, MOST_BACKUPS // len(graph.move))):
         q = graph.expect(graph.size, graph.reward, values)
         last, values = values, np.append(gamma * value(q), 0)
-        if np.abs(values - last).max() < TIE:
+        # A far reward arrives as a tiny change, so wait until it has stopped spreading too.
+        spreading = np.count_nonzero(values) > np.count_nonzero(last)
+        if np.abs(values - last).max() < graph.tolerance / 1000 and not spreading:
             return [q] * horizon
     return None
+
+
+def greedy_return(graph: Graph, horizon: int, gamma: float, q: list[Array] | None) -> float:
+    """What greedy play on true Q-values earns, if ties go against it.
+
+    Without `q`, it finds those of the best play under gamma, up to the horizon.
+    """
+    earned, values = np.zeros((2, graph.size + 1))
+    for time in reversed(range(horizon)):
+        nodes, reward = graph.nodes_at(time), paid(graph, time, horizon)
+        table = q[time][:nodes] if q else graph.expect(nodes, reward, values)
+        best = row_max(table)
+        greedy = table >= (best - 1e-12 * np.abs(best))[:, None]
+        returns = np.where(greedy, graph.expect(nodes, reward, earned), np.inf)
+        earned[:nodes], values[:nodes] = -row_max(-returns), gamma * best
+    return float(earned[graph.roots].mean())

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from core import Agent, Array, Env, Picture, take
+from core import Agent, Array, Env, Picture, move, take
 from memorylab.acting import policies
 from memorylab.grading import solver
 from memorylab.grading.beliefs import Graph
@@ -15,6 +15,7 @@ from memorylab.tasks.world_task import World
 WHOLE_GRAPH = 64  # a graph with no more nodes is shown whole
 LONGEST_PLAY = 128
 MOST_PLAYS = 4
+AT_ONCE = 4096  # situations that an agent is asked about
 MOST_CELLS = 400  # in a picture of values
 
 
@@ -37,6 +38,11 @@ class QTable(NamedTuple):
         return float(np.abs(self.learned - self.true).max())
 
 
+class QError(NamedTuple):
+    largest: float
+    situations: int  # that were checked
+
+
 class ValueMap(NamedTuple):
     """Q-values for each cell that the robot can stand on, in one layout of a grid."""
 
@@ -50,7 +56,7 @@ def shortest_walk(graph: Graph, node: int) -> Walk:
     """From a start to this node, with only the node itself shown."""
     nodes, actions = [node], list[int]()
     while nodes[0] >= graph.within[0]:
-        parent, action = divmod(int(graph.move[np.argmax(graph.child == nodes[0])]), graph.actions)
+        parent, action = divmod(int(graph.arrivals[nodes[0]]), graph.actions)
         nodes, actions = [parent, *nodes], [action, *actions]
     return Walk(nodes, actions, len(actions))
 
@@ -58,7 +64,7 @@ def shortest_walk(graph: Graph, node: int) -> Walk:
 def given_walk(env: Env, graph: Graph, start: int, actions: list[int]) -> Walk:
     state, nodes = take(env.starts() or {}, [start]), [int(graph.roots[start])]
     for action in actions[: env.horizon - 1]:
-        state, _, ended = env.transition(state, np.array([action]))
+        state, _, ended = move(env, state, np.array([action]))
         if ended[0]:
             break
         children = graph.child[graph.edges(nodes[-1], action)]
@@ -87,7 +93,7 @@ def true_q(
 
     def value(q: Array) -> Array:
         if explorer is None:
-            return q.max(1)
+            return solver.row_max(q)
         odds = policies.training_chances(explorer[0], q, np.ones(q.shape, bool), explorer[1])
         return (odds * q).sum(1)
 
@@ -111,14 +117,44 @@ def walks_of(env: Env, gamma: float) -> list[Walk]:
     return [best_walk(graph, root, q) for root in range(min(graph.within[0], MOST_PLAYS))]
 
 
-def compare(world: World, agent: Agent, steps: int, walks: list[Walk]) -> QTable | None:
-    env, settings, graph = world.env, agent.settings, solver.graph_of(world.env)
-    if not (walks and graph) or settings.action_repeat > 1:
+def true_q_for(env: Env, agent: Agent, steps: int) -> list[Array] | None:
+    """The values that this agent should learn, if it has Q-values and they can be worked out."""
+    settings = agent.settings
+    if type(agent).q_values is Agent.q_values or settings.action_repeat > 1:
         return None
     if agent.on_policy and not settings.explores_by_q_alone:
         return None
     exploring = (settings, min(steps, settings.anneal_steps)) if agent.on_policy else None
-    if (q := true_q(env, settings.gamma, exploring)) is None:
+    return true_q(env, settings.gamma, exploring)
+
+
+def q_error(world: World, agent: Agent, steps: int) -> QError | None:
+    """Over every node of the graph, each after a shortest history that leads to it."""
+    graph, q = solver.graph_of(world.env), true_q_for(world.env, agent, steps)
+    if graph is None or q is None:
+        return None
+    # What the agent holds at each node of the layer before; at first, one blank row for all.
+    inputs, memory = agent.inputs.blank(1), np.zeros((1, agent.memory_size), np.float32)
+    largest, before, begin = 0.0, 0, 0
+    for time, end in enumerate(graph.within[:-1]):
+        found = []
+        for first in range(begin, end, AT_ONCE):
+            nodes = np.arange(first, min(first + AT_ONCE, end))
+            parent, action = np.divmod(graph.arrivals[nodes], graph.actions)
+            rows = parent - before if time else np.zeros_like(nodes)
+            seen = world.flatten(world.env.observe(take(graph.states, nodes)))
+            pushed = agent.inputs.push(inputs[rows], seen, action if time else -1)
+            learned, after = agent.q_values(pushed, memory[rows])
+            largest = max(largest, float(np.abs(learned - q[time][nodes]).max()))
+            found.append((pushed, after))
+        inputs, memory = map(np.concatenate, zip(*found, strict=True))
+        before, begin = begin, end
+    return QError(largest, graph.expanded)
+
+
+def compare(world: World, agent: Agent, steps: int, walks: list[Walk]) -> QTable | None:
+    env, graph = world.env, solver.graph_of(world.env)
+    if not (walks and graph) or (q := true_q_for(env, agent, steps)) is None:
         return None
     longest = max(len(walk.nodes) for walk in walks)
     nodes = np.array([walk.nodes + [0] * (longest - len(walk.nodes)) for walk in walks])

@@ -1,65 +1,117 @@
-"""The pieces that a network is written with.
+"""The pieces that a network is written with, and the backends that run it.
 
-An agent writes its network once, as a function of a `Net`. NumPy runs it to play, TensorFlow to
-learn (`gradients.py`), and the export turns it into TensorFlow.js layers.
+An agent writes its network once, as a function of a `Net`. `sketch` finds its weights and refuses
+what some backend could not do. Then NumPy runs it to play, TensorFlow to learn, and the export
+turns it into TensorFlow.js layers.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from core import Array, Rng
-from memorylab.settings import NetworkSettings
 
-Tensor = Any  # [..., width] in some backend; supports + - * with another of the same width
+# Rows of numbers, [N, width], in some backend. It has + - * / with a number, or with a tensor of
+# its own width or of width 1; whole powers; `x.shape[-1]`; and columns, as in `x[:, 2:5]`.
+Tensor = Any
 Cell = Callable[["Net", Tensor, Tensor, Tensor], Tensor]  # (net, seen, recalled, memory) -> memory
-Network = Callable[["Net", Tensor], Tensor]  # (net, inputs) -> Q-values
+# (net, inputs) -> Q-values; or a tuple of those and of more outputs, which only the loss reads.
+Network = Callable[["Net", Tensor], Any]
+Draw = Callable[[Rng, int], Array]  # first values, from (rng, the steps that a memory should last)
+
+FUNCTIONS = ("relu", "tanh", "sigmoid", "elu", "exp", "softmax")
 NORM_EPSILON = 1e-5
 OUTPUT = "q"  # the name of the last layer
-# Small weights learn faster, where normalising gives their layer its size back.
-FIRST_GAINS = {OUTPUT: 0.01, "recall": 0.5, "gates": 1}
+
+
+def q_of(outputs: Any) -> Tensor:
+    """The Q-values among a network's outputs."""
+    return outputs[0] if isinstance(outputs, tuple) else outputs
+
+
+class Memory(ABC):
+    """Something that a network carries from step to step. Give one to `net.remember`."""
+
+    size: int  # numbers in its state
+    first: Array | None = None  # its state when an episode begins, [size]; None is zeros
+
+    @abstractmethod
+    def step(self, net: "Net", x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Its output and its next state. Only `x` and `state` may bring tensors in."""
+
+    def sequence(self, net: "Net", x: Any, state: Any, begins: Any) -> Any:
+        """All outputs [T, B, ...] at once in TensorFlow, where that is faster than T steps.
+
+        `x` is [T, B, ...], `state` [B, size] comes before the first step, and `begins` [T, B] flags
+        the steps before which the state is `first` again.
+        """
+        return None
+
+
+class Gated(Memory):
+    """The memory of `net.recur`."""
+
+    def __init__(self, cell: Cell, units: int, gates: int, parts: int) -> None:
+        self.cell, self.units, self.gates, self.size = cell, units, gates, parts * units
+
+    def step(self, net: "Net", x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        h = state[:, : self.units]
+        recalled = net.dense("recall", h, self.gates * self.units, gain=0.5, bias=False)
+        state = self.cell(net, x, recalled, state)
+        return state, state
 
 
 class Net(ABC):
     def __init__(self, settings: Any, actions: int) -> None:
         self.settings, self.actions = settings, actions
+        self.memories = 0  # met so far
+        self.prefix = ""  # of the names of weights, which keeps those of two memories apart
+
+    # What each backend has
 
     @abstractmethod
-    def dense(self, name: str, x: Tensor, units: int) -> Tensor:
-        """x @ W + b, with the weights `name` and `name.bias`."""
+    def dense(
+        self, name: str, x: Tensor, units: int, gain: float = 1, bias: bool | Draw = True
+    ) -> Tensor:
+        """x @ W + b. Layers of one name share their weights.
+
+        W starts random, with a spread of gain / sqrt(inputs). `bias` may draw b's first values.
+        """
 
     @abstractmethod
     def activate(self, function: str, x: Tensor) -> Tensor:
-        """relu, tanh, sigmoid or elu."""
+        """One of FUNCTIONS."""
 
     @abstractmethod
     def norm(self, x: Tensor) -> Tensor:
         """Layer normalisation: each row gets mean 0 and variance 1."""
 
     @abstractmethod
-    def split(self, x: Tensor, parts: int) -> Sequence[Tensor]: ...
+    def mean(self, x: Tensor) -> Tensor:
+        """Of each row: [N, 1]."""
 
     @abstractmethod
-    def join(self, *parts: Tensor) -> Tensor: ...
+    def max(self, x: Tensor) -> Tensor:
+        """Of each row: [N, 1]."""
 
     @abstractmethod
-    def recur(self, cell: Cell, x: Tensor, gates: Sequence[str], parts: int = 1) -> Tensor:
-        """Carry a memory of `parts` blocks through time, and return its first block, h.
+    def join(self, *parts: Tensor) -> Tensor:
+        """Side by side."""
 
-        At each step, memory = cell(net, x @ W + b, h @ U, memory), with one block of W and U for
-        each gate. A gate named "keep" starts nearly open, and one named "write" nearly shut.
+    @abstractmethod
+    def carry(self, memory: Memory, x: Tensor) -> Tensor:
+        """A backend's part in `remember`.
+
+        What it stores is the state less `memory.first`, so that every episode begins with zeros.
         """
 
-    @abstractmethod
-    def duel(self, x: Tensor) -> Tensor:
-        """From [V, A...] to Q = V + A - (mean A, max A or 0)."""
-
     def drop(self, x: Tensor) -> Tensor:
-        """Dropout acts only while learning."""
+        """Dropout, which acts only while learning, and not inside a memory's step."""
         return x
+
+    # What is built from those
 
     def sigmoid(self, x: Tensor) -> Tensor:
         return self.activate("sigmoid", x)
@@ -67,11 +119,29 @@ class Net(ABC):
     def tanh(self, x: Tensor) -> Tensor:
         return self.activate("tanh", x)
 
+    def relu(self, x: Tensor) -> Tensor:
+        return self.activate("relu", x)
+
+    def exp(self, x: Tensor) -> Tensor:
+        return self.activate("exp", x)
+
+    def softmax(self, x: Tensor) -> Tensor:
+        """Over each row."""
+        return self.activate("softmax", x)
+
+    def split(self, x: Tensor, parts: int) -> Sequence[Tensor]:
+        """Into blocks of equal width."""
+        width = x.shape[-1] // parts
+        return [x[:, part * width : (part + 1) * width] for part in range(parts)]
+
     def stack(self, name: str, x: Tensor, sizes: Sequence[int]) -> Tensor:
+        """Dense layers, with the normalisation, activation and dropout of the settings."""
+        settings = self.settings
         for number, units in enumerate(sizes):
-            x = self.dense(f"{name}{number}", x, units)
-            x = self.norm(x) if self.settings.layer_norm else x
-            x = self.drop(self.activate(self.settings.activation, x))
+            # Small weights learn faster, where normalising gives their layer its size back.
+            x = self.dense(f"{name}{number}", x, units, gain=0.25 if settings.layer_norm else 1)
+            x = self.norm(x) if settings.layer_norm else x
+            x = self.drop(self.activate(settings.activation, x))
         return x
 
     def encode(self, x: Tensor) -> Tensor:
@@ -80,110 +150,49 @@ class Net(ABC):
 
     def head(self, x: Tensor) -> Tensor:
         """The last dense layers: one Q-value for each action."""
+        dueling = self.settings.dueling
         x = self.stack("head", x, self.settings.head_layers)
-        if self.settings.dueling:
-            return self.duel(self.dense(OUTPUT, x, 1 + self.actions))
-        return self.dense(OUTPUT, x, self.actions)
-
-
-class NumpyNet(Net):
-    """One step for a batch [N, width]. Afterwards `memory` holds the next memory."""
-
-    def __init__(
-        self, settings: NetworkSettings, actions: int, weights: dict[str, Array], memory: Array
-    ) -> None:
-        super().__init__(settings, actions)
-        self.weights, self.memory = weights, memory
-
-    def dense(self, name: str, x: Array, units: int) -> Array:
-        y = np.dot(x, self.weights[name])
-        y += self.weights[f"{name}.bias"]
-        return y
-
-    def activate(self, function: str, x: Array) -> Array:
-        if function == "relu":
-            return np.maximum(x, 0)
-        if function == "elu":
-            return np.maximum(x, np.expm1(np.minimum(x, 0)))
-        return np.tanh(x) if function == "tanh" else 0.5 + 0.5 * np.tanh(0.5 * x)
-
-    def norm(self, x: Array) -> Array:
-        width = x.shape[1]
-        x = x - np.einsum("ij->i", x)[:, None] / width  # einsum beats mean() on short rows
-        x *= (np.einsum("ij,ij->i", x, x)[:, None] / width + NORM_EPSILON) ** -0.5
-        return x
-
-    def split(self, x: Array, parts: int) -> Sequence[Array]:
-        size = x.shape[1] // parts
-        return [x[:, part * size : (part + 1) * size] for part in range(parts)]
-
-    def join(self, *parts: Array) -> Array:
-        return np.concatenate(parts, axis=1)
-
-    def recur(self, cell: Cell, x: Array, gates: Sequence[str], parts: int = 1) -> Array:
-        units = self.settings.memory_units
-        seen = self.dense("gates", x, len(gates) * units)
-        self.memory = cell(self, seen, self.memory[:, :units] @ self.weights["recall"], self.memory)
-        return self.memory[:, :units]
-
-    def duel(self, x: Array) -> Array:
-        q, advantage = x[:, :1] + x[:, 1:], x[:, 1:]
-        if self.settings.dueling == "naive":
+        x = self.dense(OUTPUT, x, self.actions + bool(dueling), gain=0.01)
+        if not dueling:
+            return x
+        value, advantage = x[:, :1], x[:, 1:]
+        q = value + advantage
+        if dueling == "naive":
             return q
-        return q - (np.max if self.settings.dueling == "max" else np.mean)(advantage, 1)[:, None]
+        return q - (self.max(advantage) if dueling == "max" else self.mean(advantage))
 
+    def remember(self, memory: Memory, x: Tensor) -> Tensor:
+        """Carry a memory through time, and return its output. Each call has its own weights."""
+        self.prefix = self.next_prefix()
+        output = self.carry(memory, x)
+        self.prefix, self.memories = "", self.memories + 1
+        return output
 
-class Shapes(NamedTuple):
-    """Where each named weight lies in the one flat vector that optimizers work on."""
+    def recur(self, cell: Cell, x: Tensor, gates: Sequence[str], parts: int = 1) -> Tensor:
+        """A gated memory of `parts` blocks of `memory_units`. Returns its first block, h.
 
-    names: tuple[str, ...]
-    shapes: tuple[tuple[int, ...], ...]
-
-    @property
-    def sizes(self) -> list[int]:
-        return [math.prod(shape) for shape in self.shapes]
-
-    def views(self, flat: Array) -> dict[str, Array]:
-        pieces = np.split(flat, np.cumsum(self.sizes)[:-1])
-        return {n: p.reshape(s) for n, p, s in zip(self.names, pieces, self.shapes, strict=True)}
-
-
-class Sketch(NumpyNet):
-    """Runs a network on an empty batch, to learn its size before anything is allocated."""
-
-    def __init__(self, network: Network, settings: Any, inputs: int, actions: int) -> None:
-        super().__init__(settings, actions, {}, np.zeros((0, 0)))
-        self.found: dict[str, tuple[int, ...]] = {}
-        self.gates: Sequence[str] = ()
-        self.memory_size = 0
-        network(self, np.zeros((0, inputs)))
-        self.shapes = Shapes(tuple(self.found), tuple(self.found.values()))
-
-    def dense(self, name: str, x: Array, units: int) -> Array:
-        self.found |= {name: (x.shape[1], units), f"{name}.bias": (units,)}
-        return np.zeros((0, units))
-
-    def recur(self, cell: Cell, x: Array, gates: Sequence[str], parts: int = 1) -> Array:
+        At each step, memory = cell(net, x @ W + b, h @ U, memory), with one block of W and U for
+        each gate. A gate named "keep" starts nearly open, and one named "write" nearly shut.
+        """
         units = self.settings.memory_units
-        self.gates, self.memory_size = gates, parts * units
-        self.dense("gates", x, len(gates) * units)
-        self.found["recall"] = (units, len(gates) * units)
-        return np.zeros((0, units))
 
-    def first_weights(self, rng: Rng, span: int) -> Array:
-        """Random, with memories that fade over 1 to `span` steps (Tallec and Ollivier 2018)."""
-        flat = np.zeros(sum(self.shapes.sizes), np.float32)
-        weights = self.shapes.views(flat)
-        for name, values in weights.items():
-            if values.ndim == 2:
-                gain = FIRST_GAINS.get(name, 0.25 if self.settings.layer_norm else 1)
-                values[:] = (
-                    rng.standard_normal(values.shape, np.float32) * gain / len(values) ** 0.5
-                )
-            elif name != f"{OUTPUT}.bias":
-                values[:] = rng.standard_normal(values.shape, np.float32) * 0.3
-        if self.gates:
-            lasting = np.log(rng.uniform(1, max(span, 2), self.settings.memory_units))
-            signs = [{"keep": 1, "write": -1}.get(gate, 0) for gate in self.gates]
-            weights["gates.bias"][:] = np.outer(signs, lasting).ravel()
-        return flat
+        def first_biases(rng: Rng, span: int) -> Array:
+            """A unit with a keep bias of log(n) fades in n steps (Tallec and Ollivier 2018)."""
+            lasting = np.log(rng.uniform(1, max(span, 2), units))
+            signs = [{"keep": 1, "write": -1}.get(gate, 0) for gate in gates]
+            return np.outer(signs, lasting).ravel()
+
+        name = f"{self.next_prefix()}gates"
+        seen = self.dense(name, x, len(gates) * units, bias=first_biases)
+        return self.remember(Gated(cell, units, len(gates), parts), seen)[:, :units]
+
+    def next_prefix(self) -> str:
+        return f"memory{self.memories + 1}." if self.memories else ""
+
+    def stored_step(self, memory: Memory, x: Tensor, stored: Tensor) -> tuple[Tensor, Tensor]:
+        """`memory.step`, on the state as it is stored."""
+        if memory.first is None:
+            return memory.step(self, x, stored)
+        first = np.asarray(memory.first, np.float32)
+        output, state = memory.step(self, x, stored + first)
+        return output, state - first

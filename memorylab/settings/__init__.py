@@ -1,5 +1,10 @@
-"""Every agent and training setting, with its range and meaning. Tasks' settings are in env_*.py."""
+"""Settings, the files and words that give them, and what a user is told when they are wrong.
 
+Here is every agent and training setting, with its range and meaning. Tasks' are in env_*.py.
+"""
+
+from functools import partial
+from numbers import Integral
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -15,12 +20,13 @@ def as_list(value: Any) -> Any:
     """Lists may be typed as `64,64`, or as one number."""
     if isinstance(value, str):
         return value.strip("[]()").replace(",", " ").split()
-    return [value] if isinstance(value, int) else value
+    return [value] if isinstance(value, Integral) else value
 
 
 Item = TypeVar("Item")
 Many = Annotated[tuple[Item, ...], BeforeValidator(as_list)]
 Units = Annotated[int, Field(ge=1, le=MAX_UNITS)]
+Count = Annotated[int, Field(ge=1, le=4096)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 Positive = Annotated[float, Field(gt=0)]
@@ -29,13 +35,9 @@ TestPolicy = Literal["greedy", "epsilon_greedy", "softmax", "boltzmann", "max_bo
 USES_EPSILON = ("epsilon_greedy", "max_boltzmann")
 USES_TEMPERATURE = ("boltzmann", "max_boltzmann", "boltzmann_gumbel")
 
-# What a saved run is built on, so that M cannot change it.
-FIXED = {"copies", "round_length", "window", "last_action", "action_repeat", "max_episode_steps"}
-FIXED |= {"layers", "head_layers", "activation", "layer_norm", "dueling", "rescale", "optimizer"}
-FIXED |= {"replay", "replay_size", "memory_units", "memory_span", "sequence_length"}
-# What E, A, G and X can make use of.
-PLAYING = {"test_policy", "test_epsilon", "test_temperature", "boltzmann_clip", "test_episodes"}
-PLAYING |= {"eval_episodes"}
+
+class AtLeast(float):
+    """For a preset's gamma. It is raised if the best play under it would not be the task's."""
 
 
 def budget(steps: int, evaluations: int = 20) -> dict[str, Any]:
@@ -44,8 +46,47 @@ def budget(steps: int, evaluations: int = 20) -> dict[str, Any]:
     return {"steps": steps, "anneal_steps": steps, "eval_interval": steps // evaluations}
 
 
-def setting(default: Any, meaning: str, **limits: Any) -> Any:
-    return Field(default, description=meaning, **limits)
+def setting(
+    default: Any,
+    meaning: str,
+    group: str = "your own",
+    *,
+    fixed: bool = False,
+    playing: bool = False,
+    objective: bool = False,
+    **limits: Any,
+) -> Any:
+    """A field, with its `group` in --help and what may be done with it:
+
+    fixed:      a saved run is built on it, so M cannot change it.
+    playing:    it acts on a saved agent too, so E, A and X take it.
+    objective:  it decides which agent is the best, so a change starts a new best.
+    """
+    facts: Any = {"group": group, "fixed": fixed, "playing": playing, "objective": objective}
+    return Field(default, description=meaning, json_schema_extra=facts, **limits)
+
+
+def fact(model: type[Settings], key: str, name: str) -> Any:
+    """What `setting` said of a field. A subclass that only gives it a new default keeps that."""
+    for owner in model.__mro__:
+        field = getattr(owner, "model_fields", {}).get(key)
+        if field and name in (field.json_schema_extra or {}):
+            return field.json_schema_extra[name]
+    return None
+
+
+# One for each group of --help.
+basic = partial(setting, group="start with these")
+schedule = partial(setting, group="schedules and rounds")
+exploring = partial(setting, group="exploring")
+meeting = partial(setting, group="how the agent meets the task")
+grading = partial(setting, group="grading", playing=True, objective=True)
+stopping = partial(setting, group="stopping early")
+reporting = partial(setting, group="saving and reporting")
+network = partial(setting, group="the network", fixed=True)
+target = partial(setting, group="targets and loss")
+updating = partial(setting, group="updates")
+replaying = partial(setting, group="replay")
 
 
 def idle(*rules: tuple[bool, str, str]) -> dict[str, str]:
@@ -56,59 +97,63 @@ def idle(*rules: tuple[bool, str, str]) -> dict[str, str]:
 class AgentSettings(Settings):
     """What all agents share."""
 
-    # Learning
-    steps: Steps = setting(500_000, "the budget of one L or M, summed over the copies")
-    gamma: Share = setting(0.99, "discount for each step")
-    learning_rate: Positive = setting(0.002, "step size at the start", le=1000)
-    learning_rate_decay: Positive = setting(0.1, "share of it left after anneal_steps", le=1)
-    anneal_steps: Steps = setting(200_000, "steps over which every schedule runs")
-    copies: int = setting(20, "copies of the task that are played at once", ge=1, le=4096)
-    round_length: int = setting(5, "steps of each copy between spells of learning", ge=1, le=4096)
+    steps: Steps = basic(500_000, "the budget of one L or M, summed over the copies")
+    gamma: Share = basic(0.99, "discount for each step", objective=True)
+    learning_rate: Positive = basic(0.002, "step size at the start", le=1000)
+    epsilon: Share | None = basic(None, "a constant exploration rate, in place of the schedule")
+    window: int = basic(1, "observations that make one input", fixed=True, ge=1, le=1024)
 
-    # Choosing actions
-    policy: TestPolicy | Literal["boltzmann_gumbel"] = setting("epsilon_greedy", "while learning")
-    epsilon: Share | None = setting(None, "a constant exploration rate, in place of the schedule")
-    epsilon_start: Share = setting(1, "exploration rate at the start")
-    epsilon_end: Share = setting(0.1, "exploration rate after anneal_steps")
-    epsilon_spread: Positive = setting(
-        1, "share of epsilon that the last copy keeps, except on rare inputs", le=1
+    anneal_steps: Steps = schedule(200_000, "steps over which every schedule runs")
+    learning_rate_decay: Positive = schedule(0.1, "share of the rate left after those", le=1)
+    copies: Count = schedule(20, "copies of the task that are played at once", fixed=True)
+    round_length: Count = schedule(5, "steps of each copy between updates", fixed=True)
+
+    policy: TestPolicy | Literal["boltzmann_gumbel"] = exploring("epsilon_greedy", "how it is done")
+    epsilon_start: Share = exploring(1, "exploration rate at the start")
+    epsilon_end: Share = exploring(0.1, "exploration rate after anneal_steps")
+    epsilon_spread: Positive = exploring(1, "share of epsilon that the last copy gets", le=1)
+    rare_inputs: bool = exploring(True, "on a rare input, every copy gets the whole epsilon")
+    hold: int = exploring(1, "most steps that a random action is held", ge=1, le=MAX_EPISODE)
+    temperature: Positive = exploring(1, "Boltzmann's tau, or Gumbel's C, at the start")
+    temperature_end: Positive | None = exploring(None, "the same after anneal_steps; none keeps it")
+    boltzmann_clip: Positive = exploring(500, "bound on (Q - max Q) / tau", playing=True)
+
+    window_crosses_episodes: bool = meeting(False, "while learning, keep the window at an ending")
+    last_action: bool = meeting(False, "add the previous action to the input", fixed=True)
+    action_repeat: int = meeting(1, "task steps for each chosen action", fixed=True, ge=1, le=1000)
+    random_starts: int = meeting(0, "begin with 0 to n-1 unrecorded steps", ge=0, le=MAX_EPISODE)
+    max_episode_steps: int | None = meeting(
+        None, "truncate episodes here", fixed=True, ge=1, le=MAX_EPISODE
     )
-    hold: int = setting(1, "most steps that a random action is held", ge=1, le=MAX_EPISODE)
-    temperature: Positive = setting(1, "Boltzmann's tau, or Gumbel's C, at the start")
-    temperature_end: Positive | None = setting(None, "the same after anneal_steps; none keeps it")
-    boltzmann_clip: Positive = setting(500, "bound on (Q - max Q) / tau")
-    test_policy: TestPolicy = setting("greedy", "for evaluation and animation")
-    test_epsilon: Share = setting(0.05, "the test policy's epsilon")
-    test_temperature: Positive = setting(1, "the test policy's tau")
 
-    # How the agent meets the task
-    window: int = setting(1, "observations that make one input", ge=1, le=1024)
-    window_crosses_episodes: bool = setting(False, "while learning, keep the window at an ending")
-    last_action: bool = setting(False, "add the previous action to the input")
-    action_repeat: int = setting(1, "task steps for each chosen action", ge=1, le=1000)
-    random_starts: int = setting(0, "begin with 0 to n-1 unrecorded steps", ge=0, le=MAX_EPISODE)
-    max_episode_steps: int | None = setting(None, "truncate episodes here", ge=1, le=MAX_EPISODE)
+    test_policy: TestPolicy = grading("greedy", "how evaluation and animation choose actions")
+    test_epsilon: Share = grading(0.05, "the test policy's epsilon")
+    test_temperature: Positive = grading(1, "the test policy's tau")
+    eval_interval: Steps = setting(5000, "steps between evaluations", "grading")
+    eval_episodes: int = grading(200, "episodes in one, unless starts are listed", ge=1, le=10_000)
+    test_episodes: int = grading(1000, "those of the verdict", objective=False, ge=1, le=100_000)
 
-    # Evaluating and reporting
-    eval_interval: Steps = setting(5000, "steps between evaluations")
-    eval_episodes: int = setting(200, "episodes in one, unless starts are listed", ge=1, le=10_000)
-    test_episodes: int = setting(1000, "episodes behind the verdict", ge=1, le=100_000)
-    stop_when_solved: bool = setting(False, "stop early once solved")
-    stop_return: float | None = setting(None, "stop early at this return or more")
-    stop_steps: float | None = setting(None, "stop early at this episode length or less", gt=0)
-    patience: int = setting(3, "evaluations in a row that an early stop needs", ge=2)
-    save_seconds: float = setting(10, "time between checkpoints", ge=0)
-    log: Literal["bar", "quiet", "interval", "episode"] = setting("bar", "what learning prints")
-    log_interval: Steps = setting(10_000, "steps between lines, with log=interval")
-    watch: bool = setting(False, "show the first copy in a window while it learns")
-    tensorboard: bool = setting(False, "write TensorBoard events into the run's folder")
+    stop_when_solved: bool = stopping(False, "stop once solved")
+    stop_return: float | None = stopping(None, "stop at this return or more")
+    stop_steps: float | None = stopping(None, "stop at this episode length or less", gt=0)
+    patience: int = stopping(3, "evaluations in a row that a stop needs", ge=2)
+
+    save_seconds: float = reporting(10, "time between checkpoints", ge=0)
+    log: Literal["bar", "quiet", "interval", "episode"] = reporting("bar", "what learning prints")
+    log_interval: Steps = reporting(10_000, "steps between lines, with log=interval")
+    watch: bool = reporting(False, "show the first copy in a window while it learns")
+    tensorboard: bool = reporting(False, "write TensorBoard events into the run's folder")
 
     def unused(self) -> dict[str, str]:
         policy, test = f"policy is {self.policy}", f"test_policy is {self.test_policy}"
-        schedule = "epsilon_start epsilon_end epsilon_spread"
+        falling = "epsilon_start epsilon_end epsilon_spread"
+        stops = self.stop_when_solved or self.stop_return is not None or self.stop_steps
         return idle(
-            (self.epsilon is not None, "epsilon is constant", schedule),
-            (self.policy not in USES_EPSILON, policy, f"epsilon {schedule}"),
+            (self.epsilon is not None, "epsilon is constant", falling),
+            (self.policy not in USES_EPSILON, policy, f"epsilon {falling}"),
+            (not self.spreads, "all copies have the same epsilon", "rare_inputs"),
+            (self.random_starts == 1, "it would open with 0 to 0 steps", "random_starts"),
+            (not stops, "no rule stops learning early", "patience"),
             (self.policy != "epsilon_greedy", policy, "hold"),
             (self.policy not in USES_TEMPERATURE, policy, "temperature temperature_end"),
             ("boltzmann" not in self.policy + self.test_policy, policy, "boltzmann_clip"),
@@ -155,49 +200,51 @@ class AgentSettings(Settings):
 class TableSettings(AgentSettings):
     """For q and sarsa."""
 
-    learning_rate: Positive = setting(0.5, "step size at the start", le=1)
-    learning_rate_decay: Positive = setting(0.02, "share of it left after anneal_steps", le=1)
-    copies: int = setting(50, "copies of the task that are played at once", ge=1, le=4096)
-    round_length: int = setting(1, "steps of each copy between spells of learning", ge=1, le=4096)
+    learning_rate: Positive = basic(0.5, "step size at the start", le=1)
+    learning_rate_decay: Positive = schedule(0.02, "share of the rate left after those", le=1)
+    copies: Count = schedule(50, "copies of the task that are played at once", fixed=True)
+    round_length: Count = schedule(1, "steps of each copy between updates", fixed=True)
+    initial_q: float = exploring(0, "a table's first values; high ones lure it on", fixed=True)
 
 
 class NetworkSettings(AgentSettings):
     """For qnet, gru and lstm."""
 
-    # The network
-    layers: Many[Units] = setting((64,), "sizes of the first dense layers", max_length=16)
-    head_layers: Many[Units] = setting((64,), "sizes of those before the Q-values", max_length=16)
-    activation: Literal["relu", "tanh", "sigmoid", "elu"] = setting("relu", "of dense layers")
-    layer_norm: bool = setting(True, "normalise each dense layer")
-    dropout: float = setting(0, "share of units dropped, while learning only", ge=0, lt=1)
-    dueling: Literal["avg", "max", "naive"] | None = setting("avg", "Q = V + A - mean, max or 0")
-    rescale: bool = setting(True, "bring inputs and values to a common scale")
+    layers: Many[Units] = basic((64,), "sizes of the first dense layers", fixed=True, max_length=16)
 
-    # The update
-    optimizer: Literal["adam", "sgd", "rmsprop", "soap"] = setting("soap", "how weights move")
-    weight_decay: float = setting(0, "pull of weights to 0, times the learning rate", ge=0, le=1)
-    clip_norm: Positive | None = setting(1, "longest gradient")
-    huber: Positive | None = setting(None, "errors beyond this count linearly; none squares all")
-    double: bool = setting(True, "the online network picks the next action, the target values it")
-    target_network: bool = setting(True, "take targets from a slow copy of the network")
-    target_update: Positive = setting(0.3, "under 1: blend per update; else steps between copies")
-    n_step: int | None = setting(16, "most rewards in one target", ge=1, le=4096)
-    trace: Share = setting(0.95, "lambda: how much each further reward counts; 1 is plain n-step")
-    cut_traces: bool = setting(True, "end a target at an exploring action, which keeps Q true")
-    gap: float = setting(0, "widen the best action's lead; other Q-values come out low", ge=0, lt=1)
-    average: Steps = setting(20, "evaluate weights averaged over this many updates")
-    xla: bool | None = setting(None, "compile the update with XLA; none does so on Linux")
+    head_layers: Many[Units] = network((64,), "sizes of the last hidden layers", max_length=16)
+    activation: Literal["relu", "tanh", "sigmoid", "elu"] = network("relu", "of dense layers")
+    layer_norm: bool = network(True, "normalise each dense layer")
+    dropout: float = network(0, "share of units dropped while learning", fixed=False, ge=0, lt=1)
+    dueling: Literal["avg", "max", "naive"] | None = network("avg", "Q = V + A - mean, max or 0")
+    rescale: bool = network(True, "bring inputs and values to a common scale")
 
-    # Replay
-    replay: bool = setting(True, "learn from past moves too, not just the latest round")
-    replay_size: Steps = setting(100_000, "moves kept")
-    batch_size: int = setting(256, "moves in one update", ge=1, le=2**20)
-    train_interval: Steps = setting(32, "steps for each update")
-    warmup: int = setting(0, "steps before the first update", ge=0, le=MAX_STEPS)
-    memory_interval: Steps = setting(1, "only every k-th move is learned from")
-    prioritized: bool = setting(False, "replay surprising moves more often")
-    priority_alpha: Share = setting(0.6, "chance of replay grows as error ** alpha")
-    priority_beta: Share = setting(0.6, "share of that bias which weights take back")
+    double: bool = target(True, "the online network picks the next action, the target values it")
+    target_network: bool = target(True, "take targets from a slow copy of the network")
+    target_update: Positive = target(0.3, "under 1: blend per update; else steps between copies")
+    n_step: Count | None = target(16, "most rewards in one target")
+    trace: Share = target(0.95, "lambda: how much each further reward counts")
+    cut_traces: bool = target(True, "end a target at an exploring action, which keeps Q true")
+    gap: float = target(0, "advantage learning: widen the best action's lead", ge=0, lt=1)
+    huber: Positive | None = target(None, "errors beyond this count linearly; none squares all")
+
+    optimizer: Literal["adam", "sgd", "rmsprop", "soap"] = updating(
+        "soap", "how a gradient becomes a step", fixed=True
+    )
+    batch_size: int = updating(256, "moves in one update", ge=1, le=2**20)
+    train_interval: Steps = updating(32, "steps for each update")
+    warmup: int = updating(0, "steps before the first update", ge=0, le=MAX_STEPS)
+    weight_decay: float = updating(0, "pull of weights to 0, times the learning rate", ge=0, le=1)
+    clip_norm: Positive | None = updating(1, "longest gradient")
+    average: Steps = updating(20, "evaluate weights averaged over this many updates")
+    xla: bool | None = updating(None, "compile the update with XLA; none does so on Linux")
+
+    replay: bool = replaying(True, "learn from past moves, not just the latest round", fixed=True)
+    replay_size: Steps = replaying(100_000, "moves kept", fixed=True)
+    memory_interval: Steps = replaying(1, "only every k-th move is learned from")
+    prioritized: bool = replaying(False, "replay surprising moves more often")
+    priority_alpha: Share = replaying(0.6, "chance of replay grows as error ** alpha")
+    priority_beta: Share = replaying(0.6, "share of that bias which importance weights undo")
 
     @model_validator(mode="after")
     def check_n_step(self) -> Self:
@@ -213,15 +260,22 @@ class NetworkSettings(AgentSettings):
             (self.n_step == 1, "n_step is 1", "trace cut_traces"),
         )
 
+    @property
+    def lookahead(self) -> int:
+        """Moves that follow a replayed sequence, so that plain n-step targets all have n rewards.
+
+        Other targets may just end sooner there, as they do at an exploring action.
+        """
+        plain = self.trace == 1 and not self.cut_traces
+        return self.n_step - 1 if plain and self.n_step else 0
+
 
 class RecurrentSettings(NetworkSettings):
     """For gru and lstm."""
 
-    memory_units: Units = setting(32, "size of the memory")
-    memory_span: Steps | None = setting(
-        None, "steps that an untrained memory lasts; none: 2 episodes"
+    memory_units: Units = basic(32, "size of the memory", fixed=True)
+    memory_span: Steps | None = network(None, "steps that a new memory lasts; none: 2 episodes")
+    sequence_length: int = replaying(
+        2048, "most steps that a gradient goes back", fixed=True, ge=1, le=MAX_EPISODE
     )
-    sequence_length: int = setting(
-        2048, "most steps that a gradient goes back", ge=1, le=MAX_EPISODE
-    )
-    n_step: int | None = setting(None, "most rewards in one target; none has no end", ge=1, le=4096)
+    n_step: Count | None = target(None, "most rewards in one target; none has no end")

@@ -19,24 +19,67 @@ from memorylab.settings.errors import Mistake, choose
 MAX_FILE_BYTES = 2**20
 Model = TypeVar("Model", bound=Settings)
 
+# memoryRL's names for our settings.
+FROM_MEMORYRL = {
+    "field_length": "length",
+    "goal_candidate": "goals",
+    "pos_start": "start_at",
+    "reward_goal": "goal_reward",
+    "reward_fail": "fail_reward",
+    "reward_move": "move_reward",
+    "step_until_goal_hidden": "hide_after",
+    "agt_epsilon": "epsilon",
+}
+BUDGET_HINT = "memoryRL's N_STEP, the budget, is --steps here"
+QUOTED = r'''"""[\s\S]*?"""|\'\'\'[\s\S]*?\'\'\'|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|#.*'''
+
 
 class Overridable(str):
     """A config file's key, when --set is given too and so may rightly leave it with no effect."""
 
 
 def plain(text: str) -> str:
-    """Full-width letters and odd spaces as ASCII, in lower case, with no space at the ends."""
-    return unicodedata.normalize("NFKC", text).strip().lower()
+    """Full-width letters and odd spaces as ASCII, with no space at the ends."""
+    return unicodedata.normalize("NFKC", text).strip()
+
+
+def key_of(typed: str) -> str:
+    return plain(typed).lower().replace("-", "_")
 
 
 def tidy(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """One spelling for each key and word. TOML has no null, so the word `none` stands for it."""
+    """One spelling for each key. TOML has no null, so the word `none` stands for it."""
     values = {}
     for key, value in pairs:
         if isinstance(value, str):
-            value = None if plain(value) == "none" else plain(value)
-        values[plain(key).replace("-", "_")] = value
+            value = value if "\n" in value else plain(value)  # lines keep their margins
+            value = None if value.lower() == "none" else value
+        if plain(key) == "N_STEP" and str(value).isdigit() and int(value) >= 100:
+            raise Mistake(f"N_STEP={value} is unclear: {BUDGET_HINT}; for n-step write n_step")
+        values[key_of(key)] = value
     return values
+
+
+def match(given: Mapping[str, Any], usual: Mapping[str, Any]) -> dict[str, Any]:
+    """The given settings under the names in `usual`.
+
+    Words are put in lower case, unless the usual value shows that capitals matter.
+    """
+
+    def lower(value: Any) -> Any:
+        if isinstance(value, list):
+            return [lower(item) for item in value]
+        return value.lower() if isinstance(value, str) else value
+
+    matched = {}
+    for key, value in given.items():
+        if key not in usual and FROM_MEMORYRL.get(key) in usual:
+            raise Mistake(f"{key} is memoryRL's name: did you mean {FROM_MEMORYRL[key]}?")
+        name = type(key)(choose("setting", key, usual))
+        words = usual[name] if isinstance(usual[name], list | tuple) else [usual[name]]
+        capitals = any(isinstance(word, str) and word != word.lower() for word in words)
+        matched[name] = value if capitals else lower(value)
+    return matched
 
 
 def split_pair(text: str, option: str) -> tuple[str, str]:
@@ -50,33 +93,57 @@ def read(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise Mistake(f"{path} is over the limit of 1 MB for a config file")
-        text = unicodedata.normalize("NFKC", path.read_text(encoding="utf-8-sig")).lower()
-        table = tomllib.loads(text)
+        text = unicodedata.normalize("NFKC", path.read_text(encoding="utf-8-sig"))
+        # TOML takes true and false in lower case only.
+        flags = rf"({QUOTED})|\b(?i:true|false)\b"
+        table = tomllib.loads(re.sub(flags, lambda found: found[1] or found[0].lower(), text))
     except OSError as error:
         raise Mistake(f"cannot read the config file {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise Mistake(f"{path} is not UTF-8 text: save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
         place = re.search(r"line (\d+)", str(error))
-        line = text.split("\n")[int(place[1]) - 1].strip() if place else ""
-        mend = "write KEY = VALUE, with words and mazes in quotes"
-        if re.search(r"=\s*-?\d+,\d", line):
-            mend = "use a decimal point, not a comma, and put a list in [ ]"
-        raise Mistake(f"{path}: {error}: {line!r}: {mend}") from error
-    for key, value in table.items():
+        line = text.split("\n")[int(place[1]) - 1] if place else text.rpartition("\n")[2]
+        raise Mistake(f"{path}: {error}: {line.strip()!r}: {mend(line, error)}") from error
+    keys = [key_of(key) for key in table]
+    for key, value in zip(keys, table.values(), strict=True):
         if isinstance(value, dict):
             raise Mistake(f"{path}: settings have no sections: remove [{key}]")
+        if keys.count(key) > 1:
+            raise Mistake(f"{path} gives {key} twice: keep one")
     return tidy(table.items())
 
 
-def to_toml(values: Mapping[str, Any]) -> str:
+def mend(line: str, error: tomllib.TOMLDecodeError) -> str:
+    """What would make this line TOML."""
+    if "overwrite" in str(error):
+        return "this setting is given twice: keep one"
+    if re.search(r"=\s*-?\d+,\s*\d", line):
+        return "use a decimal point, not a comma, and put a list in [ ]"
+    if re.search(r"[=\[,]\s*[-+]?(\.\d|\d+\.(?!\d))", line):
+        return "a decimal point needs a digit on each side, as in 0.9"
+    if re.search(r"=\s*[-+]?0\d", line):
+        return "write numbers with no leading 0"
+    return "write KEY = VALUE, with words and mazes in straight quotes"
+
+
+def spell(value: Any) -> str:
     """JSON spells flat values just as TOML does."""
-    return "".join(f"{k} = {json.dumps('none' if v is None else v)}\n" for k, v in values.items())
+    return json.dumps("none" if value is None else value, ensure_ascii=False, separators=(",", ":"))
+
+
+def to_toml(values: Mapping[str, Any]) -> str:
+    return "".join(f"{key} = {spell(value)}\n" for key, value in values.items())
+
+
+def as_options(values: Mapping[str, Any]) -> str:
+    """As `--set` would take them, in one line."""
+    return " ".join(f"{key}={spell(value)}".replace('"', "") for key, value in values.items())
 
 
 def command(*words: str) -> str:
-    """A Python command to print, quoted so that the user's shell takes every word as text."""
-    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(["python", *words])
+    """A command to print, quoted so that the user's shell takes every word as text."""
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(words)
 
 
 def build(model: type[Model], values: Mapping[str, Any], given: Iterable[str] = ()) -> Model:
@@ -89,9 +156,26 @@ def build(model: type[Model], values: Mapping[str, Any], given: Iterable[str] = 
         raise Mistake(explain(error, values)) from error
     unused = settings.unused()
     for key in given:
-        if key in unused and not isinstance(key, Overridable):
+        usual = getattr(settings, key) == model.model_fields[key].default
+        if key in unused and not usual and not isinstance(key, Overridable):
             raise Mistake(f"the setting {key} would have no effect: {unused[key]}")
     return settings
+
+
+def restore(model: type[Model], values: Mapping[str, Any], folder: Path) -> Model:
+    """A saved run's settings, which a user's own class may no longer take."""
+    try:
+        return build(model, values)
+    except Mistake as error:
+        raise Mistake(
+            f"{model.__name__} does not take the settings in {folder}: {error}"
+        ) from error
+
+
+def checked_seed(seed: Any) -> int | None:
+    if seed is not None and not re.fullmatch(r"\d+", str(seed)):
+        raise Mistake(f"--seed {seed} is out of range: the seed is a whole number, 0 or more")
+    return None if seed is None else int(seed)
 
 
 def change(settings: Model, changes: Mapping[str, Any], strict: bool = True) -> Model:
@@ -107,6 +191,8 @@ def explain(error: ValidationError, values: Mapping[str, Any]) -> str:
     value = str(values.get(key))
     if "parsing" in first["type"] and re.fullmatch(r"-?\d+,\d+", value):
         message = "write numbers with no comma, and decimals with a point"
+    if key == "n_step" and first["type"] == "less_than_equal":
+        message += f" ({BUDGET_HINT})"
     return (
         f"{key}={value}: {message}"
         if len(value) < 40 and "\n" not in value

@@ -1,6 +1,7 @@
 """What can go wrong, in words for the user."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
 
 
@@ -12,12 +13,25 @@ class Failure(RuntimeError):
     """A sound call that could not be finished; commands exit with 1."""
 
 
+class Unavailable(Failure):
+    """A library cannot be loaded, so no other seed would fare better."""
+
+
 class Divergence(Failure):
     """Learning has run away, so the agent's latest weights are worthless."""
 
 
+def passed_through(error: BaseException) -> set[str]:
+    """The top-level packages and modules whose code is in an error's traceback."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return {frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames}
+
+
 def choose(kind: str, word: str, known: Iterable[str]) -> str:
-    """The known name that `word` spells in any letter case."""
+    """The known name that `word` spells: exactly, or else in another letter case."""
+    known = list(known)
+    if word in known:
+        return word
     names = {name.lower(): name for name in known}
     if name := names.get(word.strip().lower()):
         return name

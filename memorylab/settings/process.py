@@ -1,9 +1,14 @@
 """Dealings with the process. A command or a sweep's worker may claim it; a library may not."""
 
 import atexit
+import contextlib
 import gc
 import os
+import signal
 import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
 
 is_ours = False
 
@@ -18,6 +23,18 @@ def claim() -> None:
     # An installed command should find a user's agents and environments as a script would.
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
+
+
+@contextlib.contextmanager
+def handling_signals(handler: Callable[[int, Any], None]) -> Iterator[None]:
+    """Ctrl-C and SIGTERM. Python lets only the main thread handle them."""
+    in_charge = threading.current_thread() is threading.main_thread()
+    before = {n: signal.signal(n, handler) for n in (signal.SIGINT, signal.SIGTERM) if in_charge}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
 
 
 def say(text: str) -> None:

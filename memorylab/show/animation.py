@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 
 from core import Array, Step
+from memorylab.acting import policies
 from memorylab.acting.rollout import Rollout
-from memorylab.grading import grade
 from memorylab.settings.errors import Mistake
 from memorylab.show import canvas
 from memorylab.show.scene import SIZE, Moment, Scene
@@ -28,7 +28,8 @@ def moment(rollout: Rollout, episode: int, memories: list[Array]) -> Moment:
     world, view = rollout.copies.pictures()
     action = int(rollout.action[0]) if rollout.playing[0] else None
     step, earned = int(rollout.age[0]), float(rollout.earned[0])
-    return Moment(world, view, episode, step, earned, rollout.q[0], action, memories)
+    q = None if rollout.q is None else rollout.q[0]
+    return Moment(world, view, episode, step, earned, q, action, memories)
 
 
 def moments(run: Run, episodes: int, seed: int, hurried: bool) -> Iterator[tuple[Moment, int]]:
@@ -37,9 +38,9 @@ def moments(run: Run, episodes: int, seed: int, hurried: bool) -> Iterator[tuple
     copies = run.problem.copies(1, rng, "test", drawn=True)
     pause = 450 if horizon <= 100 else 80
     for episode in range(1, episodes + 1):
-        rollout, memories = Rollout(copies, run.agent, grade.test_chooser(run.settings, rng)), []
+        rollout, memories = Rollout(copies, run.agent, policies.test_player(run.agent, rng)), []
         while rollout.playing[0]:
-            memories.append(rollout.next_memory[0])
+            memories.append(rollout.memory[0].copy())
             step = len(memories) - 1
             if not hurried or step % (1 + step // PACE) == 0 or step >= horizon - 3:
                 yield moment(rollout, episode, memories), pause if step else 900
@@ -50,7 +51,7 @@ def moments(run: Run, episodes: int, seed: int, hurried: bool) -> Iterator[tuple
 
 def frames(run: Run, episodes: int, seed: int) -> Iterator[Image.Image]:
     figure: Any = canvas.figure(SIZE)
-    scene, limits, backdrop = Scene(figure, run), None, None
+    scene, limits, backdrop = Scene(figure, run, run.title), None, None
     for now, pause in moments(run, episodes, seed, hurried=True):
         scene.show(now)
         # Axes and their labels take most of the time, so they are drawn only when they change.
@@ -88,11 +89,11 @@ def write_gif(run: Run, episodes: int | None, seed: int, path: Path) -> Path:
 class Window:
     """Space pauses, and q closes it."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, title: str) -> None:
         self.open, self.paused = True, False
         with canvas.styled():
             self.figure = canvas.figure(SIZE, shown=True)
-            self.scene = Scene(self.figure, run)
+            self.scene = Scene(self.figure, run, title)
         self.figure.text(0.01, 0.01, "space: pause    q: quit", color=canvas.GREY, size=9)
         canvas.take_keys(self.figure)
         self.figure.canvas.mpl_connect("key_press_event", self.on_key)
@@ -119,7 +120,7 @@ class Window:
 
 
 def show(run: Run, episodes: int | None, seed: int) -> None:
-    window = Window(run)
+    window = Window(run, run.title)
     for now, pause in moments(run, episodes or sys.maxsize, seed, hurried=False):
         window.show(now, pause / 1000)
         if not window.open:
@@ -137,13 +138,16 @@ class Watcher(Callback):
         self.episode, self.memories = 1, list[Array]()
 
     def on_start(self, run: Run, rollout: Rollout, goal: int) -> None:
-        self.rollout, self.window = rollout, Window(run)
+        self.rollout, self.window = (
+            rollout,
+            Window(run, f"{run.names.agent} on {run.label}, learning"),
+        )
 
     def on_step(self, run: Run, move: Step) -> None:
         if self.window.open:
             if self.rollout.age[0] == 0:
                 self.episode, self.memories = self.episode + 1, []
-            self.memories.append(self.rollout.next_memory[0])
+            self.memories.append(self.rollout.memory[0].copy())
             self.window.show(moment(self.rollout, self.episode, self.memories), 0.01)
 
     def on_end(self, run: Run) -> None:

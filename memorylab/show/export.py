@@ -6,19 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from core import Array, count, take
+from core import Array, count, move, take
+from memorylab.deep.agent import DeepAgent
 from memorylab.grading.beliefs import Graph, TooLarge, explore
-from memorylab.learner import NetworkAgent
+from memorylab.layers import tfjs_net
 from memorylab.settings.errors import Mistake
-from memorylab.show import drawing, tfjs
+from memorylab.show import drawing
+from memorylab.table import TableAgent
 from memorylab.tasks.problem import Exam
-from memorylab.tasks.world_task import World, exam_starts, fingerprints, join, state_fingerprints
+from memorylab.tasks.states import fingerprints, join, state_fingerprints
+from memorylab.tasks.world_task import World, exam_starts
 from memorylab.training import storage
 from memorylab.training.run import Run
 
 PAGE = Path(__file__).with_name("web")
 WORLD_BYTES = 1_500_000
 TABLE_BYTES = 1_200_000
+MOST_TABLE_NUMBERS = 10_000_000  # a browser reads the whole table at once
 MOST_NODES = 40_000
 MOST_LAYOUTS = 200
 
@@ -37,7 +41,7 @@ def record(world: World, graph: Graph) -> dict[str, Any]:
 
     # The graph drops the state in which an episode ends, but the page shows it.
     moves = np.flatnonzero(graph.child < 0)
-    last = env.transition(take(graph.states, moves // graph.actions), moves % graph.actions)[0]
+    last = move(env, take(graph.states, moves // graph.actions), moves % graph.actions)[0]
     _, distinct, which = np.unique(state_fingerprints(last), return_index=True, return_inverse=True)
     states, child = join([graph.states, take(last, distinct)]), graph.child.copy()
     child[moves] = graph.size + which
@@ -87,15 +91,21 @@ def sample_world(world: World, seed: int) -> tuple[bytes, Array] | None:
     return None
 
 
-def table_of(run: Run, met: Array | None) -> tuple[bytes, bool]:
+def table_of(agent: TableAgent, met: Array | None) -> tuple[bytes, bool]:
     """Q-values by input, and whether a large table was cut to the rows that the page can meet."""
-    weights, inputs = run.agent.get_weights(), run.agent.inputs
-    rows, q = weights["inputs"], weights["q"].round(6)
-    cut = met is not None and 2 * rows.size + 10 * q.size > TABLE_BYTES
+    inputs, used = agent.inputs, slice(1, len(agent.index) + 1)
+    rows, q = agent.known[used], agent.q[used]
+    cut = met is not None and 2 * rows.size + 20 * q.size > TABLE_BYTES
     if cut and met is not None:
         newest = rows[:, inputs.windowed - inputs.observed : inputs.windowed]
-        keep = np.isin(fingerprints(newest), fingerprints(met))
+        wanted, pieces = fingerprints(met), np.array_split(newest, 1 + newest.nbytes // 2**24)
+        keep = np.concatenate([np.isin(fingerprints(piece), wanted) for piece in pieces])
         rows, q = rows[keep], q[keep]
+    if rows.size + q.size > MOST_TABLE_NUMBERS:
+        raise Mistake(
+            f"this table has {rows.size + q.size:,} numbers, and the limit for X is "
+            f"{MOST_TABLE_NUMBERS:,}: use it from Python with memorylab.load, or learn with qnet"
+        )
     return as_json({"inputs": rows, "q": q}), cut
 
 
@@ -109,10 +119,13 @@ def about(run: Run) -> dict[str, Any]:
             "last action, if `lastAction`. Before an episode, numbers are 0, or -1 where discrete. "
             "A model takes number i one-hot over levels[i] (-1 is all zeros), or as it is where "
             "levels[i] is 0. With a memory it takes and returns that too: start it at zeros. "
-            "A table is looked up by the input itself, and is 0 where it has no row."
+            "A table is looked up by the input itself, and is `initialQ` where it has no row."
         ),
         **run.names._asdict(),
-        "model": "model.json" if isinstance(run.agent, NetworkAgent) else "table.json",
+        "title": run.title,
+        "steps": run.steps,
+        "initialQ": getattr(settings, "initial_q", 0),
+        "model": "model.json" if isinstance(run.agent, DeepAgent) else "table.json",
         "observation": [part.model_dump() for part in inputs.spaces.parts],
         "window": settings.window,
         "lastAction": settings.last_action,
@@ -129,17 +142,24 @@ def about(run: Run) -> dict[str, Any]:
 
 def write(run: Run, folder: Path, seed: int, library: Path | None) -> tuple[list[Path], str]:
     """The files written, and what the user should know about them."""
-    if not isinstance(run.agent, NetworkAgent) and run.agent.kind != "table":
+    agent = run.agent
+    if not isinstance(agent, DeepAgent | TableAgent):
         raise Mistake(f"X exports networks and tables, and {run.names.agent} is neither")
     if library and not library.is_file():
         raise Mistake(f"--library {library} is not a file: give the path of a tf.min.js")
     sample = sample_world(run.problem, seed) if isinstance(run.problem, World) else None
     files, note = {"agent.json": as_json(about(run))}, ""
-    if isinstance(run.agent, NetworkAgent):
-        model, files[tfjs.WEIGHTS_FILE] = tfjs.convert(run.agent)
+    if isinstance(agent, DeepAgent):
+        model, files[tfjs_net.WEIGHTS_FILE] = tfjs_net.convert(
+            agent.network,
+            agent.settings,
+            agent.get_weights(),
+            agent.inputs.actions,
+            agent.memory_size,
+        )
         files["model.json"] = as_json(model)
     else:
-        files["table.json"], cut = table_of(run, sample and sample[1])
+        files["table.json"], cut = table_of(agent, sample and sample[1])
         note = "The table is large, so only the rows that the page can meet are in it.\n" * cut
     if sample:
         files |= {"world.json": sample[0]} | {

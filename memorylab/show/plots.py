@@ -32,7 +32,8 @@ def draw_q_values(axes: Axes, run: Run, table: true_values.QTable) -> None:
         mine = values[:, action :: table.true.shape[1]]
         lines = axes.plot([row["steps"] for row in rows], mine, color=colour(action), linewidth=1)
         lines[0].set_label(name)
-    axes.hlines(np.unique(true), 0, run.steps, INK, ":", linewidth=0.8, label="true values")
+    since = run.changed_at("gamma")  # before that, other values were true
+    axes.hlines(np.unique(true), since, run.steps, INK, ":", linewidth=0.8, label="true values")
     axes.set(ylabel="Q-value", title="Q-values and the truth")
 
 
@@ -42,7 +43,7 @@ def curves(runs: Sequence[Run], shown: bool) -> Figure:
     panels = 3 if truth.table else 2
     figure = canvas.figure((4.2 * panels, 4.2), shown, "Learning curves")
     figure.subplots_adjust(0.2 / panels, 0.25, 0.98, 0.84, wspace=0.27)
-    figure.suptitle(f"{', '.join(run.names.agent for run in runs)} on {run.names.task}")
+    figure.suptitle(f"{', '.join(run.names.agent for run in runs)} on {run.label}")
     returns, lengths, *third = figure.subplots(1, panels)
     returns.set(ylabel="return per episode", title="Return")
     lengths.set(ylabel="steps per episode", title="Episode length")
@@ -50,7 +51,7 @@ def curves(runs: Sequence[Run], shown: bool) -> Figure:
     for number, each in enumerate(runs):
         rows = each.history
         if not rows or rows[-1]["steps"] < each.steps:
-            rows = [*rows, each.row(each.validate())]
+            rows = [*rows, each.row(truth if each is run else each.validate())]
         columns = [(returns, "return"), (lengths, "episode_steps")]
         for axes, key in columns + [(axes, "q_error") for axes in third if runs[1:]]:
             points = np.array([(row["steps"], row[key]) for row in rows], float)
@@ -61,7 +62,7 @@ def curves(runs: Sequence[Run], shown: bool) -> Figure:
         name = "bound" if truth.bound else "optimum"
         returns.axhline(truth.optimum.earned, color=INK, linestyle="--", linewidth=1, label=name)
         lengths.axhline(truth.optimum.steps, color=INK, linestyle="--", linewidth=1, label=name)
-    elif truth.needed is not None:
+    elif truth.needed is not None and not truth.cut:
         returns.axhline(truth.needed, color=GREY, linestyle="--", linewidth=1, label="threshold")
     if (ceiling := verdict.binding_ceiling(run, truth)) is not None:
         returns.axhline(
@@ -87,7 +88,7 @@ def values(run: Run, found: true_values.ValueMap, shown: bool) -> Figure:
     height, width = len(found.picture.tiles), len(found.picture.tiles[0])
     figure = canvas.figure((9, min(4.2 * height / width, 6) + 0.9), shown, "Values")
     figure.subplots_adjust(0.02, 0.03, 0.98, 0.82, wspace=0.08)
-    figure.suptitle(f"{run.names.agent} on {run.names.task}: max Q and the greedy action")
+    figure.suptitle(f"{run.title}: max Q and the greedy action")
     size = min(14, 56 / max(width, height))
     sides = ("learned", found.learned, 0), ("true", found.true, 1e-9)
     for axes, (title, table, tie) in zip(figure.subplots(1, 2), sides, strict=True):

@@ -23,17 +23,17 @@ class Moment(NamedTuple):
     episode: int
     step: int
     earned: float
-    q: Array
+    q: Array | None
     action: int | None  # None once the episode has ended
     memories: list[Array]  # one for each step so far
 
 
 class Scene:
-    def __init__(self, figure: Figure, run: Run) -> None:
+    def __init__(self, figure: Figure, run: Run, title: str) -> None:
         self.figure, self.horizon = figure, run.problem.horizon
         grid = figure.add_gridspec(2, 2, height_ratios=(1.3, 1), hspace=0.42, wspace=0.3)
         figure.subplots_adjust(0.12, 0.1, 0.95, 0.8)
-        figure.suptitle(f"{run.names.agent} on {run.names.task}", size=15, weight="bold")
+        figure.suptitle(title, size=14, weight="bold")
         self.caption = figure.text(0.5, 0.885, "", ha="center", size=12)
         self.world = Board(figure.add_subplot(grid[0, 0]), "The world")
         self.view = Board(figure.add_subplot(grid[0, 1]), "What the agent sees")
@@ -85,7 +85,8 @@ class Scene:
             Picture([" "], labels=[(0, 0, "no picture")]) if moment.world is None else moment.world
         )
         self.view.show(moment.view)
-        self.show_values(moment.q[:MOST_BARS] * (moment.action is not None), moment.action)
+        if moment.q is not None:
+            self.show_values(moment.q[:MOST_BARS] * (moment.action is not None), moment.action)
         if moment.memories[0].size:
             self.show_memory(np.array(moment.memories).T[:MOST_UNITS])
 

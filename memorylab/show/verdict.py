@@ -1,121 +1,193 @@
-"""A grade in words for a student, and in figures for a script."""
+"""A grade in words for a student, and in figures for a script. What is not known is not said."""
 
+import math
+import textwrap
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from memorylab.grading import memoryless
-from memorylab.grading.grade import SOLVED_SHARE, TOLERANCE, Grade
-from memorylab.grading.true_values import QTable
-from memorylab.tasks.world_task import World
+from memorylab.grading import memoryless, objective
+from memorylab.grading.grade import SOLVED_SHARE, Grade, significant
 from memorylab.training.run import Run
 
-MOST_ROWS = 60
-MOST_NUMBERS = 24  # of an observation; with more, rows are named by their step
+Lines = dict[str, str]
+Format = Callable[[float], str]
 
 
 def figures(run: Run, grade: Grade, folder: Path | None, seconds: float) -> dict[str, Any]:
+    ends = grade.interval
     return {
         "run": folder and str(folder),
         "steps": run.steps,
         "seconds": round(seconds, 3),
         "return": grade.earned,
-        "return_margin": grade.margin if np.isfinite(grade.margin) else None,
+        "return_interval": ends and list(ends),
+        "return_margin": ends and max(abs(end - grade.earned) for end in ends),
+        "greedy_return": float(grade.greedy.earned.mean()),
         "episodes": grade.episodes,
         "episode_steps": grade.steps,
-        "optimal_return": grade.optimum and round(grade.optimum.earned, 12),
+        "optimal_return": grade.optimum and significant(grade.optimum.earned),
         "optimal_is_bound": grade.optimum and grade.bound,
         "solved": grade.solved,
         "solved_at": run.solved_at(grade),
         "q_error": grade.q_error,
+        "q_table_error": grade.table and grade.table.error,
     }
 
 
 def binding_ceiling(run: Run, grade: Grade) -> float | None:
     """The best return without memory, where that is short of the optimum."""
-    ceiling = memoryless.ceiling(run.problem.env) if run.problem.env and grade.optimum else None
-    return (
-        ceiling
-        if ceiling is not None and grade.optimum and ceiling < grade.optimum.earned - TOLERANCE
-        else None
+    env, best = run.problem.env, grade.optimum
+    if not (env and best) or (ceiling := memoryless.ceiling(env)) is None:
+        return None
+    return ceiling if ceiling < best.earned - best.tolerance else None
+
+
+def format_for(grade: Grade) -> Format:
+    """Three decimals, unless the task's returns are too small for those."""
+    best = grade.optimum
+    nothing = best.tolerance if best else 0
+    size = max(float(abs(grade.played.earned).max()), abs(best.earned) if best else 0)
+    spec = ".3g" if nothing < size < 0.05 else ".3f"
+    return lambda value: format(value if abs(value) > nothing else 0.0, spec)
+
+
+def play_lines(run: Run, grade: Grade, number: Format) -> Lines:
+    """What the agent earned, and how sure that is."""
+    n, policy = grade.episodes, run.settings.test_policy
+    starts = len(grade.greedy.earned)
+    exact = "exact: " + ("the one start" if starts == 1 else f"all {starts:,} starts")
+    if grade.exact:
+        basis = exact
+    elif grade.interval:
+        low, high = map(number, grade.interval)
+        basis = f"{low} to {high}, the 95% interval of {n:,} fresh episodes"
+    else:
+        basis = "one episode" if n == 1 else f"all {n:,} episodes earned this"
+        basis += ", which gives no interval"
+    lines = {"return": f"{number(grade.earned)} ({basis})", "episode": f"{grade.steps:.2f} steps"}
+    if run.settings.action_repeat > 1:
+        lines["episode"] += f", which are {grade.played.steps.mean():.2f} of the task's"
+    if grade.cut:
+        some = "all" if grade.cut == starts else f"{grade.cut:,} of {starts:,}"
+        whose = "" if policy == "greedy" else " greedy ones"
+        lines["episode"] += f" ({some}{whose} ran to the cap of {run.problem.horizon:,})"
+    if policy != "greedy":
+        lines["return"] += f", playing {policy}"
+        lines["greedy"] = (
+            f"{number(grade.greedy.earned.mean())} in {grade.greedy.steps.mean():.2f} steps"
+            f"{f' ({exact})' * grade.listed}. The lines below are about this play"
+        )
+    return lines
+
+
+def optimum_lines(run: Run, grade: Grade, number: Format) -> Lines:
+    problem, best = run.problem, grade.optimum
+    if best is None:
+        if problem.env:
+            return {"optimum": "unknown: this task is too large for the solver"}
+        if problem.threshold is None or grade.cut:
+            return {}
+        return {"threshold": f"{problem.threshold:g}, as the task registers it"}
+
+    text = f"{number(best.earned)} in {best.steps:.2f} steps"
+    if not grade.listed:
+        text += " on the same layouts"
+    if grade.bound:
+        text += ", for a player who also sees their hidden part"
+    if run.settings.action_repeat > 1:
+        text += ", choosing anew at each step"
+    earned = float(grade.greedy.earned.mean())
+    gap = best.earned - earned if best.earned - earned > best.tolerance else 0
+    if best.earned > best.tolerance and earned >= 0:
+        tenths = math.floor(1000 * (1 - gap / best.earned) + 1e-6)  # down: 100% means all of it
+        reached = f"{min(tenths, 999 if gap else 1000) / 10:.1f}% of it"
+    else:
+        reached = f"{gap:.3g} below it" if gap else "all of it"
+    return {"bound" if grade.bound else "optimum": text, "reached": reached}
+
+
+def q_error_lines(run: Run, grade: Grade) -> Lines:
+    if grade.error is None or grade.q_error is None or run.problem.env is None:
+        return {}
+
+    def number(gap: float) -> str:
+        return f"{gap:.4f}" if gap == 0 or gap >= 5e-5 else f"{gap:.1e}"
+
+    whose = " of its own exploring play" if run.agent.on_policy else ""
+    text = (
+        f"{number(grade.q_error)}, the largest gap to the true values{whose} over all "
+        f"{grade.error.situations:,} situations, each reached by a shortest way"
     )
+    if grade.table and number(grade.table.error) != number(grade.q_error):
+        text += f"; {number(grade.table.error)} in the Q table"
+    return {"Q error": text}
+
+
+def cause_lines(run: Run, grade: Grade, number: Format) -> Lines:
+    """What keeps even a perfect learner with these settings from solving the task."""
+    env, settings, lines = run.problem.env, run.settings, {}
+    if env is None or not grade.listed or grade.solved is not False:
+        return {}
+    forgets = not run.agent.memory_size and settings.window == 1 and not settings.last_action
+    if (
+        forgets
+        and settings.action_repeat == 1
+        and (ceiling := binding_ceiling(run, grade)) is not None
+    ):
+        lines["ceiling"] = (
+            f"{number(ceiling)} without memory. {run.names.agent} has none, so it cannot tell "
+            "apart moments that look the same but need different actions. Try gru or lstm."
+        )
+    if (earned := objective.discount_shortfall(env, settings.gamma)) is not None:
+        better = objective.fitting_gamma(env, settings.gamma if settings.gamma < 1 else 0.9)
+        lines["cause"] = (
+            f"under gamma={settings.gamma:g}, greedy play on the true Q-values can earn as little "
+            f"as {number(earned)}{'' if better is None else f': try gamma={better:g}'}"
+        )
+    elif (earned := objective.exploring_shortfall(env, run.agent, run.steps)) is not None:
+        lines["cause"] = (
+            f"{run.names.agent} learns the values of its exploring play, and greedy play on those "
+            f"earns {number(earned)}: lower epsilon"
+        )
+    return lines
+
+
+def solved_lines(run: Run, grade: Grade) -> Lines:
+    if grade.reason == "no line":
+        return {}
+    share, since, best = f"{SOLVED_SHARE:.0%} of the", run.solved_at(grade), grade.optimum
+    rule = (
+        "the best play from every start"
+        if grade.listed
+        else f"{share} optimum"
+        if best
+        else "the threshold"
+    )
+    why = {
+        None: "yes" if since is None else f"yes, since step {since:,}",
+        "short": f"no: that takes {rule}",
+        "unlearned": "no: it has not learned anything yet, so its play is luck",
+        "slow": "no: it earns the optimum, but by a longer way than it needs",
+        "idle": "no: it does nothing, and here no play earns more than that",
+        "tie": "no: its play rests on a tie between Q-values, and the other choice earns less",
+        "bound": f"unknown: {share} bound would show it, but no agent may be able to reach that",
+        "cut": "unknown: the task's threshold holds only for episodes that we do not cut short",
+        "few": "unknown: too few episodes to tell",
+    }[grade.reason]
+    if grade.reason in (None, "short") and grade.doubtful:
+        why += " (on these episodes: the line is within their 95% interval)"
+    return {"solved": why}
 
 
 def verdict(run: Run, grade: Grade) -> str:
-    problem, settings, best = run.problem, run.settings, grade.optimum
-    listed = isinstance(problem, World) and problem.listed
-    if listed and settings.test_policy == "greedy":
-        basis = "exact: " + (
-            "the one start" if grade.episodes == 1 else f"all {grade.episodes:,} starts"
+    number = format_for(grade)
+    lines = play_lines(run, grade, number) | optimum_lines(run, grade, number)
+    lines |= q_error_lines(run, grade) | cause_lines(run, grade, number) | solved_lines(run, grade)
+    rows = (
+        textwrap.fill(
+            f"  {name:<10}{text}", 100, subsequent_indent=" " * 12, break_on_hyphens=False
         )
-    else:
-        basis = f"± {grade.margin:.3f}, the 95% interval of {grade.episodes:,} fresh episodes"
-    lines = {"return": f"{grade.earned:.3f} ({basis})", "episode": f"{grade.steps:.2f} steps"}
-
-    if best:
-        same = "" if listed else " on the same layouts"
-        who = ", for a player who also sees their hidden part" if grade.bound else ""
-        lines["bound" if grade.bound else "optimum"] = (
-            f"{best.earned:.3f} in {best.steps:.2f} steps{same}{who}"
-        )
-        gap = max(best.earned - grade.earned, 0)
-        shares = best.earned > 0 and grade.earned >= 0
-        lines["reached"] = (
-            f"{grade.earned / best.earned:.1%} of it" if shares else f"{gap:.3f} below it"
-        )
-    elif problem.env:
-        lines["optimum"] = "unknown: this task is too large for the solver"
-    elif problem.threshold is not None:
-        lines["threshold"] = f"{problem.threshold:g}, as the task registers it"
-    if not problem.env and grade.steps >= problem.horizon:
-        lines["episode"] += f" (all ran to the cap of {problem.horizon:,})"
-
-    if grade.q_error is not None:
-        whose = " of its own exploring play" if run.agent.on_policy else ""
-        lines["Q error"] = f"{grade.q_error:.4f}, the largest gap to the true values{whose}"
-    forgets = not run.agent.memory_size and settings.window == 1 and not settings.last_action
-    if forgets and not grade.solved and (ceiling := binding_ceiling(run, grade)) is not None:
-        lines["ceiling"] = (
-            f"{ceiling:.3f} without memory. {run.names.agent} has none, so it cannot tell apart "
-            "moments that look the same\nbut need different actions. Try gru or lstm."
-        )
-    if grade.solved is not None:
-        rule = f"{SOLVED_SHARE:.0%} of the {'bound' if grade.bound else 'optimum'}"
-        rule = "the best play from every start" if listed else rule if best else "the threshold"
-        since = f"yes, since step {run.solved_at(grade) or 0:,}"
-        lines["solved"] = since if grade.solved else f"no: that takes {rule}"
-    title = f"{run.names.agent} on {run.names.task}, after {run.steps:,} steps"
-    rows = (f"  {name:<10}{text}".replace("\n", "\n" + " " * 12) for name, text in lines.items())
-    return "\n".join([title, *rows])
-
-
-def q_table(table: QTable) -> str:
-    """With two actions, an arrow points at the larger value; with more, a star marks it."""
-
-    def number(value: float) -> str:
-        return f"{round(value, 2) + 0.0:.2f}"
-
-    flat = table.observations.reshape(len(table.walk), -1)
-    step = np.arange(len(flat)) - np.searchsorted(table.walk, table.walk)
-    if flat.shape[1] <= MOST_NUMBERS:
-        labels = ["[" + " ".join(f"{n:.4g}" for n in row) + "]" for row in flat]
-    else:
-        labels = [f"play {walk + 1}, step {at}" for walk, at in zip(table.walk, step, strict=True)]
-    width = max(len("observation"), *map(len, labels))
-    digits = max(5, *(len(number(value)) for value in table.learned.ravel()))
-    actions = ", ".join(f"Q({action})" for action in range(table.true.shape[1]))
-    lines = [f"{'observation':<{width}} : {actions}  # (true values)"]
-    for row, (learned, true) in enumerate(zip(table.learned, table.true, strict=True)):
-        if row == MOST_ROWS:
-            lines.append(f"... and {len(flat) - row} more rows")
-            break
-        if row and step[row] == 0 and step.any():
-            lines.append("")
-        cells = [number(value).rjust(digits) for value in learned]
-        if len(cells) == 2:
-            values = (" <-- " if float(cells[0]) > float(cells[1]) else " --> ").join(cells)
-        else:
-            values = " ".join(c + " *"[n == int(learned.argmax())] for n, c in enumerate(cells))
-        lines.append(f"{labels[row]:<{width}} : {values}  # ({', '.join(map(number, true))})")
-    return "\n".join(lines)
+        for name, text in lines.items()
+    )
+    return "\n".join([run.title, *rows])

@@ -9,20 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from core import Array
+from memorylab.grading.intervals import chance_interval, mean_interval
 from memorylab.show import canvas
 from memorylab.show.plots import steps_axis
 from memorylab.studies.sweep import FIGURES, Cell, Row
 from memorylab.training import storage
 
 Results = Sequence[Sequence[Row]]  # the runs of each cell
-Z = 1.96
-
-
-def wilson(successes: Array | int, n: int) -> Array:
-    """The 95% interval of a probability. Unlike mean ± z * error, it holds at 0 and at 1."""
-    centre = (successes + Z**2 / 2) / (n + Z**2)
-    half = Z * np.sqrt(successes * (n - successes) / n + Z**2 / 4) / (n + Z**2)
-    return np.clip([centre - half, centre + half], 0, 1)
 
 
 def solved(rows: Sequence[Row]) -> int:
@@ -48,7 +41,9 @@ def table(cells: Sequence[Cell], results: Results) -> str:
     ]
     for cell, rows in zip(cells, results, strict=True):
         done = [row for row in rows if row["error"] is None]
-        judged = any(row["solved"] is not None for row in rows)
+        unknown = sum(row["solved"] is None for row in done)
+        judged = bool(done) and not unknown
+        tally = f"{solved(rows)}/{len(rows)}" + f", {unknown} unknown" * bool(unknown)
         median = np.median(
             [math.inf if row["solved_at"] is None else row["solved_at"] for row in rows]
         )
@@ -56,8 +51,8 @@ def table(cells: Sequence[Cell], results: Results) -> str:
         lines.append([
             cell.names.agent,
             f"{cell.names.task} {variation(cell)}".strip(),
-            f"{solved(rows)}/{len(rows)}" if judged else "unknown",
-            "{:.2f} to {:.2f}".format(*wilson(solved(rows), len(rows))) if judged else "-",
+            "unknown" if unknown == len(rows) else tally,
+            "{:.2f} to {:.2f}".format(*chance_interval(solved(rows), len(rows))) if judged else "-",
             f"{median:,.0f}" if math.isfinite(median) else "-",
             f"{np.mean([row['return'] for row in done]):.3f}" if done else "-",
             "-" if best is None else f"{'<= ' * done[0]['optimal_is_bound']}{best:.3f}",
@@ -74,7 +69,9 @@ class Measure:
         self.seeds = len(results[0])
         self.judged = all(row["solved"] is not None or row["error"] for r in results for row in r)
         self.name = "Success" if self.judged else "Return"
-        self.method = f"{self.seeds} seeds, 95% {'Wilson ' * self.judged}intervals"
+        self.method = (
+            f"{self.seeds} seeds, 95% intervals" if self.seeds > 1 or self.judged else "1 seed"
+        )
 
     def at(self, steps: Array, rows: Sequence[Row]) -> Array:
         """Its value and the ends of its interval: [3, steps]. An ended run stays as it was."""
@@ -82,12 +79,15 @@ class Measure:
         held = np.array([c[np.searchsorted(c[:, 0], steps, "right") - 1] for c in curves])
         held = held.reshape(len(curves), len(steps), 3)  # steps, solved, return
         if self.judged:
-            successes = held[..., 1].sum(0)
-            return np.vstack([successes / self.seeds, wilson(successes, self.seeds)])
+            wins = (held[..., 1] == 1).sum(0).tolist()
+            ends = {n: chance_interval(n, self.seeds) for n in set(wins)}
+            return np.array([(n / self.seeds, *ends[n]) for n in wins]).reshape(-1, 3).T
         if not curves:
             return np.full((3, len(steps)), np.nan)
-        margin = Z * held[..., 2].std(0) / math.sqrt(max(len(curves) - 1, 1))
-        return held[..., 2].mean(0) + np.outer([0, -1, 1], margin)
+        seen = np.concatenate(curves)[:, 2]
+        possible, unknown = [seen.min(), seen.max()], (np.nan, np.nan)
+        samples = held[..., 2].T  # [steps, seeds]
+        return np.array([(s.mean(), *(mean_interval(s, possible) or unknown)) for s in samples]).T
 
     def label(self, axes: Axes) -> None:
         axes.set(ylabel="share of seeds solved" if self.judged else "return per episode")

@@ -1,208 +1,177 @@
-"""Many runs at once, in local processes or on a Dask cluster, each kept as soon as it is done."""
+"""A sweep: many seeds of many cells, each run kept as soon as it is done."""
 
 import contextlib
 import hashlib
 import io
 import itertools
 import json
-import multiprocessing
-import os
+import math
 import re
-import signal
 import sys
-import threading
 import time
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ProcessPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
+import traceback
+from collections.abc import Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import gymnasium
+import numpy as np
 from tqdm import tqdm
 
-from core import Agent, Env
 from memorylab import catalog, experiment
-from memorylab.settings import config, process
-from memorylab.settings.errors import Failure, Mistake
+from memorylab.experiment import Request
+from memorylab.settings import config
+from memorylab.settings.errors import Failure, Mistake, Unavailable
 from memorylab.show import verdict
+from memorylab.studies import sources, workers
 from memorylab.tasks.gym_task import GymTask
+from memorylab.tasks.identity import layers_of
 from memorylab.training import storage
 from memorylab.training.run import Names, Run
 from memorylab.training.trainer import Trainer
 
 MAX_RUNS = 10_000
 RESULT = "result.json"
-FIGURES = (
-    "solved_at",
-    "solved",
-    "return",
-    "episode_steps",
-    "optimal_return",
-    "q_error",
-    "steps",
-    "seconds",
-    "run",
-)
+FIGURES = ("solved_at", "solved", "return", "episode_steps", "optimal_return", "q_error")
+FIGURES += ("steps", "seconds", "run")  # type: ignore[assignment]
 Row = dict[str, Any]
 
 
 class Cell(NamedTuple):
-    """An agent, a task and their settings: all of a run but its seed."""
+    """An agent, a task and their settings: all of a run but its seed. It is plain data."""
 
     names: Names
     given: dict[str, Any]
+    settings: dict[str, Any]  # all of the agent's, so that a worker needs no preset
     varied: dict[str, str]
-    key: str  # changes with any setting or source file that the result depends on
+    key: str  # changes with any setting that the result depends on
 
-    def folder(self, root: Path, seed: int) -> Path:
-        return (
-            root
-            / f"{self.names.agent}-{quote(self.names.task, safe='')}-{self.key}"
-            / f"seed{seed}"
-        )
+    def folder(self, root: Path) -> Path:
+        return root / f"{self.names.agent}-{quote(self.names.task, safe='')}-{self.key}"
 
 
 def digest(*things: Any) -> str:
     return hashlib.sha256(repr(things).encode()).hexdigest()[:12]
 
 
-def key_of(run: Run, given: Mapping[str, Any]) -> str:
-    """A hash of every setting, and of the source of the machinery, the agent and the task."""
+def key_of(run: Run, request: Request) -> str:
+    steps, rest = experiment.take_budget(request)
+    budget = steps, experiment.stops_early(run, steps, rest.given)
+    problem, versions = run.problem, (gymnasium.__version__, np.__version__)
+    task = run.task_settings(), problem.horizon, problem.threshold
+    return digest(run.names, run.settings.model_dump(), task, budget, versions)
+
+
+def packages_of(run: Run) -> set[str]:
+    """Those with the agent's and the task's code, which count even when they are installed."""
     problem = run.problem
-    task = problem.examined[0] if isinstance(problem, GymTask) else None
-    classes = [*type(run.agent).__mro__, *type(task.unwrapped if task else problem.env).__mro__]
-    bases = Agent, Env, gymnasium.Env
-    modules = [
-        kind.__module__ for kind in classes if issubclass(kind, bases) and kind not in bases
-    ] + [run.names.task.partition(":")[0]]
-    files = [*sorted(Path(__file__).parent.parent.rglob("*.py")), catalog.HOME / "core.py"]
-    files += filter(None, (getattr(sys.modules.get(name), "__file__", None) for name in modules))
-    sources = [Path(file).read_bytes().replace(b"\r\n", b"\n") for file in files]
-    steps, rest = experiment.take_budget(given)
-    budget = steps, experiment.stops_early(run, steps, rest)
-    outside = task and (gymnasium.__version__, problem.horizon, problem.threshold)
-    return digest(run.names, run.settings, problem.env, budget, outside, sources)
+    parts = layers_of(problem.supply.first) if isinstance(problem, GymTask) else [problem.env]
+    modules = [kind.__module__ for part in (run.agent, *parts) for kind in type(part).__mro__]
+    packages = {name.split(".")[0] for name in (*modules, run.names.task.partition(":")[0])}
+    return packages - {"gymnasium", "pydantic", *sys.stdlib_module_names}
 
 
-def plan(
-    names: Sequence[Names], given: Mapping[str, Any], vary: Sequence[str], seeds: int
-) -> list[Cell]:
-    """Every cell, checked here so that a mistake costs no training."""
-    axes = {}
-    for key, text in (config.split_pair(pair, "--vary") for pair in vary):
+def axes_of(vary: Sequence[str]) -> dict[str, list[str]]:
+    """The values of each varied setting. One that is named twice gets those of both."""
+    axes: dict[str, list[str]] = {}
+    for typed, text in (config.split_pair(pair, "--vary") for pair in vary):
+        key = config.key_of(typed)
         # Commas inside brackets belong to one value: layers=[64,64],[128]
         values = [value.strip() for value in re.split(r",(?![^\[(]*[\])])", text) if value.strip()]
         if not values:
             raise Mistake(f"--vary {key} has no values: write --vary {key}=A,B,C")
-        axes[key] = list(dict.fromkeys(values))
-    runs = len(names) * seeds
-    for values in axes.values():
-        runs *= len(values)
+        if key == "seed":
+            raise Mistake("every sweep varies the seed: give --seed and --seeds")
+        axes[key] = list(dict.fromkeys([*axes.get(key, ()), *values]))
+    return axes
+
+
+def plan(requests: Sequence[Request], vary: Sequence[str], seeds: int) -> list[Cell]:
+    """Every cell, checked here so that a mistake costs no training."""
+    axes = axes_of(vary)
+    runs = len(requests) * seeds * math.prod(map(len, axes.values()))
     if runs > MAX_RUNS:
         raise Mistake(f"this sweep has {runs:,} runs, and the limit is {MAX_RUNS:,}: split it")
-    cells = []
-    for name, *chosen in itertools.product(names, *axes.values()):
-        varied: Any = dict(zip(axes, chosen, strict=True))
-        merged = {**given, **config.tidy(varied.items())}
-        run = experiment.new_run(name, 0, experiment.take_budget(merged)[1])
-        if (
-            run.settings.watch
-            or run.settings.tensorboard
-            or run.settings.log in ("interval", "episode")
-        ):
-            raise Mistake("watch, log and tensorboard follow a single run: use them with L")
-        cells.append(Cell(run.names, merged, varied, key_of(run, merged)))
+    cells: dict[str, Cell] = {}
+    for base, chosen in itertools.product(requests, itertools.product(*axes.values())):
+        varied = dict(zip(axes, chosen, strict=True))
+        given = {**base.given, **config.tidy(varied.items())}
+        request = base._replace(given=given)
+        run = experiment.new_run(experiment.take_budget(request)[1], 0)
         run.problem.close()
-    return cells
+        settings = run.settings
+        if settings.watch or settings.tensorboard or settings.log in ("interval", "episode"):
+            raise Mistake("watch, log and tensorboard follow a single run: use them with L")
+        key = key_of(run, request)  # the same for 0.5 and 0.50, which make one cell
+        cells.setdefault(key, Cell(run.names, given, settings.model_dump(), varied, key))
+    return list(cells.values())
 
 
-def work(cell: Cell, seed: int) -> tuple[Row, bytes]:
+def work(cell: Cell, seed: int, planned: sources.Marks) -> tuple[Row, bytes]:
     """One run, as L would make it. It returns all that it has, so workers need no shared disk."""
-    began, (steps, given) = time.perf_counter(), experiment.take_budget(cell.given)
+    began = time.perf_counter()
+    sources.watch()
+    sources.forget_if_edited()
+    whole = Request(cell.names, cell.given, lambda *_: cell.settings)
+    steps, request = experiment.take_budget(whole)
     catalog.task_name(cell.names.world, cell.names.task)  # imports a user's module
-    run = experiment.new_run(cell.names, seed, given)
+    run = experiment.new_run(request, seed)
     with contextlib.closing(run.problem):
-        if key_of(run, cell.given) != cell.key:
-            raise Failure("the worker's source files are not those that planned the sweep")
-        Trainer(run).train(steps, experiment.stops_early(run, steps, given))
+        packages = packages_of(run)
+        used = sources.used(packages)
+        odd = [name for name in used if planned.get(name, used[name]) != used[name]]
+        if odd or key_of(run, whole) != cell.key:
+            what = odd[0].replace(":", " ") if odd else "task, NumPy or Gymnasium"
+            raise Failure(f"the worker's {what} is not the one that planned the sweep")
+        Trainer(run).train(steps, experiment.stops_early(run, steps, request.given))
         figures = verdict.figures(run, run.test(), None, time.perf_counter() - began)
     storage.pack(run.saved(), checkpoint := io.BytesIO())
-    curve = [
-        (row["steps"], row["solved"], row["return"])
-        for row in run.history
-        if row["steps"] < run.steps
-    ]
-    return figures | {
-        "curve": [*curve, (run.steps, figures["solved"], figures["return"])]
-    }, checkpoint.getvalue()
+    rows = [*(row for row in run.history if row["steps"] < run.steps), figures]
+    curve = [(row["steps"], row["solved"], row["return"]) for row in rows]
+    return figures | {"curve": curve, "sources": sources.used(packages)}, checkpoint.getvalue()
 
 
-def start_worker() -> None:
-    process.claim()
-    os.dup2(2, 1)  # standard output is for the result alone
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
-
-    def follow_parent() -> None:
-        multiprocessing.parent_process().join()  # type: ignore[union-attr]
-        os._exit(1)
-
-    threading.Thread(target=follow_parent, daemon=True).start()
-
-
-@contextlib.contextmanager
-def executor(jobs: int, cluster: str | None) -> Iterator[Executor]:
-    if cluster is None:
-        # A process forked after TensorFlow has run would hang.
-        pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), start_worker)
-        try:
-            yield pool
-        finally:
-            for worker in list(pool._processes.values()):
-                worker.kill()
-            pool.shutdown(cancel_futures=True)
-        return
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise Mistake('--cluster needs Dask: pip install "dask[distributed]"') from error
-    try:
-        client = Client(cluster, timeout=10, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise Mistake(
-            f"no Dask scheduler answers at {cluster} ({error}): start one first"
-        ) from error
-    with client:
-        if not client.nthreads():
-            print(f"Waiting for a worker: dask worker {cluster} --nthreads 1", file=sys.stderr)
-        yield client.get_executor(pure=False)
+def kept(cell: Cell, root: Path, present: sources.Marks) -> dict[int, Row]:
+    """By seed, the results that earlier sweeps made with the files as they are now."""
+    found = {}
+    for path in sorted(cell.folder(root).glob(f"seed*/{RESULT}")):
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            result = json.loads(path.read_bytes())
+            if not sources.changed(result.pop("sources"), present):
+                found[result["seed"]] = result | {"run": str(path.parent)}
+    return found
 
 
-def finish(
-    todo: Sequence[tuple[Cell, int]], jobs: int, cluster: str | None
-) -> Iterator[tuple[Cell, int, Future[Any]]]:
-    """Each run as it ends. Dask reruns a dead worker's runs; for local ones we do that here."""
-    waiting = deque(todo)
-    while waiting:
-        running: dict[Future[Any], tuple[Cell, int]] = {}
-        suspects: list[tuple[Cell, int]] = []
-        with executor(min(jobs, len(waiting)), cluster) as pool:
-            while running or (waiting and not suspects):
-                with contextlib.suppress(BrokenProcessPool):
-                    while waiting and (cluster or len(running) < jobs):
-                        future = pool.submit(work, *waiting[0])
-                        running[future] = waiting.popleft()
-                if not running:
-                    break
-                for future in wait(running, 1, FIRST_COMPLETED).done:
-                    if isinstance(future.exception(), BrokenProcessPool) and len(todo) > 1:
-                        suspects.append(running.pop(future))
-                    else:
-                        yield *running.pop(future), future
-        for suspect in suspects:  # alone, so that only a run which kills its process fails
-            yield from finish([suspect], 1, None)
+def keep(future: Future[Any], cell: Cell, seed: int, root: Path, present: sources.Marks) -> Row:
+    result, checkpoint = future.result()
+    used = result["sources"]
+    # A module that only the run itself imported could not be compared before it began.
+    if odd := [
+        name for name in sources.changed(used, present) if present[name] and "module:" in name
+    ]:
+        raise Failure(
+            f"the worker's {odd[0].replace(':', ' ')} is not the one that planned the sweep"
+        )
+    folder = cell.folder(root) / f"seed{seed}-{digest(used)[:6]}"
+    storage.write(folder / storage.CHECKPOINT, checkpoint)
+    storage.write(folder / RESULT, json.dumps(result | {"seed": seed}).encode())
+    del result["sources"]
+    return result | {"run": str(folder)}
+
+
+def report(error: BaseException, cell: Cell, seed: int, traced: set[str]) -> Row:
+    """A bug gets its traceback, the first time that it comes."""
+    cause = str(error)
+    if not isinstance(error, Failure | Mistake):
+        cause = f"{type(error).__name__}: {error}"
+        if cause not in traced:
+            traced.add(cause)
+            remote = error.__cause__ or "".join(traceback.format_exception(error))
+            tqdm.write(str(remote).strip('\n"'), sys.stderr)
+    tqdm.write(f"{cell.names.agent} on {cell.names.task}, seed {seed}, failed: {cause}", sys.stderr)
+    return {"error": cause}
 
 
 def run_all(
@@ -211,48 +180,42 @@ def run_all(
     """A row for each seed of each cell. Runs that an earlier sweep finished are not made again."""
     if jobs and cluster:
         raise Mistake("--jobs counts local processes: leave it out with --cluster")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    found: dict[tuple[str, int], Row] = {}
+    planned = {
+        f"module:{name}": sources.hash_of(path) for name, path in sources.module_files().items()
+    }
+    present, traced = dict(planned), set[str]()
     with storage.locked(root):
-        for cell, seed in itertools.product(cells, seeds):
-            with contextlib.suppress(OSError, ValueError):
-                found[cell.key, seed] = json.loads((cell.folder(root, seed) / RESULT).read_bytes())
-        todo = [job for job in itertools.product(cells, seeds) if (job[0].key, job[1]) not in found]
-        if found:
-            print(f"{len(found)} runs are already done, and {len(todo)} are left", file=sys.stderr)
+        found = {cell.key: kept(cell, root, present) for cell in cells}
+        todo = [
+            (cell, seed, planned) for cell in cells for seed in seeds if seed not in found[cell.key]
+        ]
+        if done := len(cells) * len(seeds) - len(todo):
+            print(f"{done} runs are already done, and {len(todo)} are left", file=sys.stderr)
         try:
-            with contextlib.closing(finish(todo, jobs or cores or 1, cluster)) as ended:  # type: ignore[type-var]
-                for cell, seed, future in tqdm(
+            with contextlib.closing(workers.finish(work, todo, jobs, cluster)) as ended:
+                for (cell, seed, _), future in tqdm(
                     ended, total=len(todo), unit=" runs", disable=None, leave=False
                 ):
-                    found[cell.key, seed] = keep(future, cell, seed, root)
+                    if isinstance(error := future.exception(), Unavailable):
+                        raise error
+                    found[cell.key][seed] = (
+                        report(error, cell, seed, traced)
+                        if error
+                        else keep(future, cell, seed, root, present)
+                    )
+                    done += not error
         except KeyboardInterrupt:
             raise KeyboardInterrupt(
-                f"{len(found)} runs are kept: the same command does the rest."
+                f"{done} runs are kept: the same command does the rest."
             ) from None
 
     def row(cell: Cell, seed: int) -> Row:
-        result = found[cell.key, seed]
         own = {
             "agent": cell.names.agent,
             "task": cell.names.task,
             "seed": seed,
             "varied": cell.varied,
         }
-        where = None if "error" in result else str(cell.folder(root, seed))
-        return own | dict.fromkeys(FIGURES) | {"error": None, "curve": []} | result | {"run": where}
+        return own | dict.fromkeys(FIGURES) | {"error": None, "curve": []} | found[cell.key][seed]
 
     return [[row(cell, seed) for seed in seeds] for cell in cells]
-
-
-def keep(future: Future[Any], cell: Cell, seed: int, root: Path) -> Row:
-    if error := future.exception():
-        cause = str(error) if isinstance(error, Failure) else f"{type(error).__name__}: {error}"
-        tqdm.write(
-            f"{cell.names.agent} on {cell.names.task}, seed {seed}, failed: {cause}", sys.stderr
-        )
-        return {"error": cause}
-    result, checkpoint = future.result()
-    storage.write(cell.folder(root, seed) / storage.CHECKPOINT, checkpoint)
-    storage.write(cell.folder(root, seed) / RESULT, json.dumps(result).encode())
-    return result

@@ -1,147 +1,155 @@
-"""Lets our agents learn any Gymnasium environment."""
+"""Any Gymnasium task, as a `Problem` that our agents can learn."""
 
-import copy
-import re
-import warnings
-from collections.abc import Callable, Iterator
+import contextlib
+import itertools
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from core import MAX_EPISODE, Array, Picture, Rng, picture_of_numbers
-from memorylab.acting import policies
+from core import MAX_EPISODE, Rng
 from memorylab.settings.errors import Mistake
-from memorylab.tasks.problem import Copies, Exam, Problem, Purpose
-from memorylab.tasks.spaces import Spaces, describe
+from memorylab.tasks import gym_trials, identity
+from memorylab.tasks.gym_copies import GymCopies
+from memorylab.tasks.gym_supply import Source, Supply
+from memorylab.tasks.identity import Environment
+from memorylab.tasks.problem import Exam, Problem, Purpose
+from memorylab.tasks.spaces import describe
 
 EPISODE_CAP = 5000  # for a task that states no limit, so that evaluation always ends
 EVALUATED_AT_ONCE = 25
-Environment = gymnasium.Env[Any, Any]
-Source = str | Environment | Callable[[], Environment]
 
 
-class GymCopies(Copies):
-    """Steps each environment itself: Gymnasium's vector classes hide or share last observations."""
-
-    def __init__(self, envs: list[Environment], spaces: Spaces, horizon: int, rng: Rng) -> None:
-        self.envs, self.spaces, self.horizon, self.size = envs, spaces, horizon, len(envs)
-        self.flat = np.zeros((self.size, len(spaces.levels)), spaces.dtype)
-        self.legal = np.ones((self.size, spaces.actions), bool)
-        self.given: list[Any] = [None] * self.size
-        self.time = np.zeros(self.size, int)
-        self.has_masks = envs[0].has_wrapper_attr("action_masks")
-        for row, env in enumerate(envs):
-            self.record(row, *env.reset(seed=int(rng.integers(2**31))))
-
-    def record(self, row: int, observation: Any, info: dict[str, Any]) -> None:
-        self.given[row] = observation
-        self.spaces.flatten(observation, self.flat[row])  # at once: a task may reuse its array
-        mask = info.get("action_mask")
-        if mask is None and self.has_masks:
-            mask = self.envs[row].get_wrapper_attr("action_masks")()
-        if mask is None and isinstance(observation, dict):
-            mask = observation.get("action_mask")
-        self.legal[row] = True if mask is None else self.spaces.legal(mask)
-
-    def restart(self, rows: Array) -> None:
-        self.time[rows] = 0
-        for row in np.flatnonzero(rows).tolist():
-            self.record(row, *self.envs[row].reset())
-
-    def advance(self, action: Array, rows: Array) -> tuple[Array, Array, Array]:
-        reward, terminated, truncated = np.zeros(self.size), *np.zeros((2, self.size), bool)
-        chosen = action.tolist()
-        for row in np.flatnonzero(rows).tolist():
-            result = self.envs[row].step(self.spaces.action(chosen[row]))
-            observation, reward[row], terminated[row], truncated[row], info = result
-            self.record(row, observation, info)
-        self.time += rows
-        truncated |= rows & (self.time >= self.horizon)
-        return reward, terminated, truncated & ~terminated
-
-    def observe(self, rows: Array | slice = slice(None)) -> tuple[Array, Array]:
-        return self.flat[rows].copy(), self.legal[rows].copy()
-
-    def observation(self, row: int) -> Any:
-        return self.given[row]
-
-    def pictures(self) -> tuple[Array | None, Picture]:
-        env = self.envs[0]
-        try:
-            frame = np.asarray(env.render()) if env.render_mode == "rgb_array" else None
-        except gymnasium.error.DependencyNotInstalled as error:
-            raise Mistake(f"this task cannot be drawn: {error}") from error
-        return frame, picture_of_numbers(self.flat[0])
+def limit_of(env: Environment) -> int | None:
+    """The tightest TimeLimit around a task. Without a spec, only this attribute has it."""
+    limits = [vars(layer).get("_max_episode_steps") for layer in identity.layers_of(env)]
+    return min(filter(None, limits), default=None)
 
 
 class GymTask(Problem):
-    def __init__(self, source: Source, max_episode_steps: int | None = None) -> None:
-        self.source = source
-        self.opened: list[Environment] = []
-        self.examined = [self.make()]  # kept from one evaluation to the next
-        env = self.examined[0]
-        self.spaces = describe(env.observation_space, env.action_space)
-        self.action_names = tuple(str(action) for action in self.spaces.choices)
-        self.modes = env.metadata.get("render_modes", ())
-        self.threshold = env.spec.reward_threshold if env.spec else None
-        self.own_limit = env.spec.max_episode_steps if env.spec else None
-        limits = [limit for limit in (self.own_limit, max_episode_steps) if limit]
-        self.horizon = min(*limits, MAX_EPISODE) if limits else EPISODE_CAP
+    """It opens one instance and tries it. `configure` then says how it will be played."""
 
-    def make(self, **options: Any) -> Environment:
-        if isinstance(self.source, str):
-            try:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore", DeprecationWarning)  # older versions are fine
-                    env = gymnasium.make(self.source, disable_env_checker=True, **options)
-            except (gymnasium.error.Error, ImportError) as error:
-                raise Mistake(f"cannot make the task {self.source!r}: {error}") from error
-        elif isinstance(self.source, gymnasium.Env):
-            try:
-                env = copy.deepcopy(self.source)
-            except TypeError as error:
-                raise Mistake(
-                    f"the environment cannot be copied ({error}): pass a function that makes one"
-                ) from error
-        else:
-            env = self.source()
-        self.opened.append(env)
-        return env
+    def __init__(self, source: Source) -> None:
+        self.supply = Supply(source)
+        try:
+            env = self.supply.first
+            declared: Any = [
+                getattr(env, f"{name}_space", None) for name in ("observation", "action")
+            ]
+            spaces = describe(*declared)
+            self.trial = gym_trials.trial(self.supply, env, spaces)
+            self.repeats = gym_trials.trial(self.supply, env, spaces).play == self.trial.play
+        except BaseException:
+            self.close()
+            raise
+        self.continuous = spaces.dtype.startswith("float")  # as it is declared
+        self.spaces = spaces.holding(self.trial.observations)
+        self.action_names = tuple(str(action) for action in spaces.choices)
+        self.own_limit, self.spec = limit_of(env), env.unwrapped.spec
+        self.horizon = min(self.own_limit or EPISODE_CAP, MAX_EPISODE)
+        self.examined: list[Environment] = []  # kept from one evaluation to the next
+        self.at_once = EVALUATED_AT_ONCE
+
+    def configure(self, cap: int | None, copies: int | None, horizon: int | None = None) -> None:
+        """`cap` cuts episodes. A saved run knows its `horizon`, which spares looking for it."""
+        if copies != 1 and not self.supply.why_single:
+            self.try_two()
+        self.single = copies == 1 or bool(self.supply.why_single)
+        self.examined = [self.supply.first]
+        self.at_once = 1 if self.single else min(copies or EVALUATED_AT_ONCE, EVALUATED_AT_ONCE)
+        if cap:
+            self.horizon = min(cap, self.own_limit or cap, MAX_EPISODE)
+        elif not self.own_limit:
+            self.horizon = horizon or self.find_horizon()
+        elif self.own_limit > MAX_EPISODE and not horizon and self.episode_length == MAX_EPISODE:
+            raise Mistake(
+                f"episodes of this task run past the limit of {MAX_EPISODE:,} steps: "
+                "cut them with max_episode_steps"
+            )
+        if self.registered_id:
+            self.threshold = gymnasium.spec(self.registered_id).reward_threshold
+
+    def try_two(self) -> None:
+        """Instances that share a class attribute or a simulator play differently side by side."""
+        supply, second = self.supply, self.supply.open()
+        for name in identity.differences(self.trial.lasting, identity.attributes(second)):
+            del self.trial.lasting[name]  # each instance has its own, so it does not mark the task
+        together = gym_trials.trial(supply, supply.first, self.spaces, beside=second)
+        if self.repeats and together.play != self.trial.play:
+            alone = [gym_trials.trial(supply, supply.first, self.spaces).play for _ in range(2)]
+            if alone[0] == alone[1] != together.play:
+                supply.why_single = "its instances share their state"
+
+    @cached_property
+    def registered_id(self) -> str | None:
+        """The id under which just this task is registered. Only then does a threshold hold."""
+        env, known = self.supply.first, self.spec and gymnasium.registry.get(self.spec.id)
+        if isinstance(self.supply.source, str):
+            return self.supply.source.rpartition(":")[2]
+        if not (known and self.spec) or self.own_limit != known.max_episode_steps:
+            return None
+        if identity.marks(self.spec.kwargs) != identity.marks(known.kwargs):
+            return None
+        with contextlib.suppress(Mistake), contextlib.closing(GymTask(known.id)) as fresh:
+            same_play = fresh.trial.play == self.trial.play or not (self.repeats and fresh.repeats)
+            alike = not identity.differences(fresh.trial.lasting, self.trial.lasting)
+            if same_play and alike and type(env.unwrapped) is type(fresh.supply.first.unwrapped):
+                return known.id
+        return None
+
+    @property
+    def title(self) -> str:
+        """Only a task just as it is registered may share a folder with that id's commands."""
+        return self.registered_id or type(self.supply.first.unwrapped).__name__
+
+    def identity(self) -> dict[str, str]:
+        found = {"step limit": str(self.own_limit)}
+        found |= identity.marks(self.spec.kwargs if self.spec else {})
+        if not self.registered_id:
+            found |= self.trial.lasting
+        if self.repeats:  # other versions may draw other random numbers
+            versions = f"NumPy {np.__version__}, Gymnasium {gymnasium.__version__}"
+            found[f"observations and rewards ({versions})"] = self.trial.play
+        return found
+
+    def random_length(self, seed: int, most: int) -> int:
+        moments = gym_trials.episode(self.supply, self.supply.first, self.spaces, seed)
+        return sum(1 for _ in itertools.islice(moments, most + 1)) - 1
+
+    def find_horizon(self) -> int:
+        """With no stated limit: the cap, unless episodes end by themselves somewhere past it."""
+        if any(self.random_length(seed, EPISODE_CAP) < EPISODE_CAP for seed in range(4)):
+            return EPISODE_CAP
+        length = self.random_length(0, MAX_EPISODE)
+        return EPISODE_CAP if length == MAX_EPISODE else min(2 * length, MAX_EPISODE)
 
     @cached_property
     def episode_length(self) -> int:
         """The longest of a few random episodes: a stated limit is often far beyond them."""
-        rng = np.random.default_rng(0)
-        try:
-            (copies,) = self.episodes(Exam(4, "training"), rng)
-            playing = np.ones(copies.size, bool)
-            while playing.any():
-                action = policies.best(rng.random(copies.legal.shape), copies.legal)
-                _, terminated, truncated = copies.advance(action, playing)
-                playing &= ~(terminated | truncated)
-        except (TypeError, ValueError) as error:
-            if not re.search(r"unpack|seed|positional|NoneType", str(error)):
-                raise
-            raise Mistake(
-                f"the task does not follow Gymnasium's interface ({error}): reset(seed, options) "
-                "must return (observation, info), and step (observation, reward, terminated, "
-                "truncated, info)"
-            ) from error
-        return int(copies.time.max())
+        longest = 0
+        for seed in range(4):
+            if longest < self.horizon:
+                longest = max(longest, self.random_length(seed, self.horizon))
+        return longest
 
     def copies(self, n: int, rng: Rng, purpose: Purpose, drawn: bool = False) -> GymCopies:
-        first = {"render_mode": "rgb_array"} if drawn and "rgb_array" in self.modes else {}
-        envs = [self.make(**first)] + [self.make() for _ in range(n - 1)]
-        return GymCopies(envs, self.spaces, self.horizon, rng)
+        supply = self.supply
+        drawn = drawn and "rgb_array" in supply.first.metadata.get("render_modes", ())
+        if self.single and n > 1:
+            raise Mistake(f"this task cannot have {n} copies, as {supply.why_single}: set copies=1")
+        if self.single:
+            envs = self.examined = [supply.reopen(drawn)]
+        else:
+            envs = [supply.open(drawn), *(supply.open() for _ in range(n - 1))]
+        return GymCopies(supply, envs, self.spaces, self.horizon, rng, lent=self.single)
 
     def episodes(self, exam: Exam, rng: Rng) -> Iterator[GymCopies]:
-        while len(self.examined) < min(exam.episodes, EVALUATED_AT_ONCE):
-            self.examined.append(self.make())
+        while len(self.examined) < min(exam.episodes, self.at_once):
+            self.examined.append(self.supply.open())
         for left in range(exam.episodes, 0, -len(self.examined)):
-            yield GymCopies(self.examined[:left], self.spaces, self.horizon, rng)
+            yield GymCopies(self.supply, self.examined[:left], self.spaces, self.horizon, rng)
 
     def close(self) -> None:
-        while self.opened:
-            self.opened.pop().close()
+        self.supply.close()

@@ -28,6 +28,8 @@ class Inputs:
         action = np.full(int(self.last_action), self.actions)
         self.levels = np.concatenate([np.tile(spaces.levels, settings.window), action])
         self.width = int(np.maximum(self.levels, 1).sum())  # once one-hot
+        # Large quantities that differ a little stay apart in float64, until they are centred.
+        self.floats = np.result_type(np.int8 if self.levels.all() else self.dtype, np.float32)
 
     def blank(self, n: int) -> Array:
         """Before an episode: quantities are 0, and discrete numbers -1 (one-hot: all zeros)."""
@@ -54,7 +56,7 @@ class Inputs:
     def one_hot(self, inputs: Array) -> Array:
         """[..., size] as the floats [..., width] that a network reads."""
         if not self.levels.any():
-            return inputs.astype(np.float32, copy=False)
+            return inputs.astype(self.floats, copy=False)
         source, level = self.columns
         spread = inputs.take(source, axis=-1)
-        return np.where(level < 0, spread, spread == level).astype(np.float32)
+        return np.where(level < 0, spread, spread == level).astype(self.floats)

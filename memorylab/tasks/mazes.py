@@ -16,14 +16,32 @@ def tidy(typed: Any) -> Any:
         typed = "/".join(map(str, typed))
     if not isinstance(typed, str):
         return typed
-    lines = re.split(r"[/\r\n]", unicodedata.normalize("NFKC", typed).upper())
-    rows = [line.split() for line in lines if line.strip()]
+    text = unicodedata.normalize("NFKC", typed).upper()
+    lines = [line for line in re.split(r"[/\r\n]", text) if line.strip()]
+    check_margins(text, lines)
+    rows = [line.split() for line in lines]
     # "# . G" is plainly spaced out; in "#  G#" the spaces might be meant as floor.
     if any(len(word) > 1 and word != "OR" for row in rows for word in row):
         for number, row in enumerate(rows, 1):
             if len(row) > 1:
                 raise ValueError(f"row {number} has a space inside it: write . for floor")
     return "/".join("".join(row) for row in rows)
+
+
+def check_margins(text: str, lines: list[str]) -> None:
+    """Spaces before only some rows might be meant as floor, and would then shift those rows."""
+    drawn = [(number, line.expandtabs()) for number, line in enumerate(lines, 1)]
+    drawn = [(number, line) for number, line in drawn if line.strip() != "OR"]
+    margins = [len(line) - len(line.lstrip()) for _, line in drawn]
+    rectangle = len({len(line) for _, line in drawn}) == 1
+    # The first row may follow the opening quotes, and spaces may stand around a slash.
+    checked = range(0 if rectangle else 1, len(drawn) if rectangle or "/" not in text else 0)
+    for at in checked[1:]:
+        if margins[at] != margins[at - 1]:
+            raise ValueError(
+                f"rows {drawn[at - 1][0]} and {drawn[at][0]} begin with different numbers of "
+                "spaces: line them up, and write . for floor"
+            )
 
 
 MazeText = Annotated[str, BeforeValidator(tidy)]

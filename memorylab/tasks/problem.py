@@ -12,7 +12,7 @@ Purpose = Literal["training", "validation", "test"]
 
 
 class Exam(NamedTuple):
-    """Which episodes to grade on. They are the same for every agent, so that scores compare."""
+    """Which episodes to grade on. Tests are the same for every agent, so scores compare."""
 
     episodes: int
     purpose: Purpose
@@ -23,6 +23,7 @@ class Copies(ABC):
     """A batch of episodes under way. `rows` are flags [N] on the copies that a call concerns."""
 
     size: int
+    time: Array  # [N], the task's own steps in each episode so far
 
     @abstractmethod
     def restart(self, rows: Array) -> None: ...
@@ -57,11 +58,17 @@ class Problem(ABC):
     horizon: int  # no episode is longer
     env: Env | None = None  # the rules, if the solver can have them
     threshold: float | None = None  # the return that counts as solved, if it cannot
+    own_limit: int | None = None  # where the task itself ends episodes, if it says so
+    single = False  # there is one instance, so an evaluation must wait for an episode's end
 
     @property
     def episode_length(self) -> int:
         """The length that default settings are chosen for."""
         return self.horizon
+
+    @abstractmethod
+    def identity(self) -> dict[str, str]:
+        """Marks of what the task does. One that differs in any of them is another task."""
 
     @abstractmethod
     def copies(self, n: int, rng: Rng, purpose: Purpose, drawn: bool = False) -> Copies:

@@ -4,7 +4,8 @@ The description is plain data, so a saved agent can be used without its task.
 """
 
 import math
-from collections.abc import Iterator
+import reprlib
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -26,13 +27,32 @@ class Part(Settings):
     levels: tuple[int, ...] = ()  # for discrete numbers, how many values each has
     lowest: tuple[int, ...] = ()  # and the first of those
 
+    @cached_property
+    def bounds(self) -> tuple[Array | None, Array]:
+        """`lowest`, or None where it is all 0, and `levels`."""
+        lowest = np.array(self.lowest) if any(self.lowest) else None
+        return lowest, np.array(self.levels, np.uint64)
+
+    def counted(self, numbers: Array) -> Array:
+        """Discrete numbers [N, size], counted from 0."""
+        lowest, levels = self.bounds
+        level = numbers if lowest is None else numbers - lowest
+        if level.dtype.kind == "f":
+            level = np.where(level == np.floor(level), level, -1).astype(int)
+        outside = level.astype(np.uint64) >= levels  # a negative number becomes a huge one
+        if np.count_nonzero(outside):
+            found = numbers[outside.any(1)][0].tolist()
+            raise Mistake(f"the observation {found} is outside the task's observation_space")
+        return level
+
 
 class Spaces(Settings):
     parts: tuple[Part, ...]
-    dtype: Literal["int8", "int16", "int32", "int64", "float32"]
+    dtype: Literal["int8", "int16", "int32", "int64", "float32", "float64"]
     action_levels: tuple[int, ...]
     action_lowest: tuple[int, ...]
     action_shape: tuple[int, ...]  # () for Discrete
+    action_dtype: str = "int64"
 
     @cached_property
     def actions(self) -> int:
@@ -47,7 +67,7 @@ class Spaces(Settings):
     def choices(self) -> list[Any]:
         """Each action as the task takes it, by its index."""
         digits = np.array(list(np.ndindex(self.action_levels))) + self.action_lowest
-        shaped = digits.reshape(-1, *self.action_shape)
+        shaped = digits.astype(self.action_dtype).reshape(-1, *self.action_shape)
         return list(shaped) if self.action_shape else shaped.tolist()
 
     def action(self, index: int) -> Any:
@@ -57,24 +77,54 @@ class Spaces(Settings):
         digits = np.ravel(action) - self.action_lowest
         return int(np.ravel_multi_index(tuple(digits), self.action_levels))
 
-    def flatten(self, observation: Any, into: Array) -> None:
-        """Copy one observation into a row. Discrete numbers then count from 0."""
-        at = 0
+    def read(self, observation: Any) -> list[Array]:
+        """A copy of each part of one observation, as a task may reuse its arrays."""
+        found = []
         for part in self.parts:
-            value = observation
-            for key in part.path:
-                value = value[key]
-            numbers = np.asarray(value).ravel()
-            if len(numbers) != part.size:
-                raise Mistake(f"an observation has {len(numbers)} numbers, its space {part.size}")
-            if part.levels:
-                numbers = numbers - part.lowest
-                if not all(
-                    0 <= n < top for n, top in zip(numbers.tolist(), part.levels, strict=True)
-                ):
-                    raise Mistake(f"the observation {value} is outside its space")
-            into[at : at + part.size] = numbers
-            at += part.size
+            try:
+                value = observation
+                for key in part.path:
+                    value = value[key]
+                numbers = np.array(value).ravel()
+            except (LookupError, TypeError, ValueError):
+                numbers = np.array([None])
+            if len(numbers) != part.size or numbers.dtype.kind not in "biuf":
+                raise Mistake(misfit(observation, part))
+            found.append(numbers)
+        return found
+
+    def flatten(self, observations: Sequence[list[Array]]) -> Array:
+        """Rows [N, numbers] from observations that were `read`."""
+        columns = zip(self.parts, zip(*observations, strict=True), strict=True)
+        blocks = [self.stored(part, np.array(column)) for part, column in columns]
+        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
+
+    def stored(self, part: Part, numbers: Array) -> Array:
+        """A part's numbers [N, size] in our own type, which must not change any."""
+        if part.levels:
+            return part.counted(numbers).astype(self.dtype)
+        kept = numbers.astype(self.dtype)
+        if kept.dtype != numbers.dtype and kept.dtype.kind == "i" and (kept != numbers).any():
+            raise Mistake(
+                f"an observation holds {numbers[kept != numbers][0]}, but its space and its first "
+                f"episodes had only {self.dtype}: give observation_space a dtype that holds it"
+            )
+        return kept
+
+    def holding(self, observations: Iterable[list[Array]]) -> "Spaces":
+        """With a type wide enough for what the task really gives, whatever it declares."""
+        types = {
+            numbers.dtype
+            for observation in observations
+            for part, numbers in zip(self.parts, observation, strict=True)
+            if not part.levels
+        }
+        return self.replace(dtype=common_type(np.dtype(self.dtype), *types))
+
+    def fits(self, other: "Spaces") -> bool:
+        """The same observations and actions, in whatever number types."""
+        types = {"dtype", "action_dtype"}
+        return self.model_dump(exclude=types) == other.model_dump(exclude=types)
 
     def legal(self, mask: Any) -> Array:
         """One flag for each action, from a mask over each dimension in turn, or else over all."""
@@ -86,6 +136,26 @@ class Spaces(Settings):
         if len(flags) != self.actions:
             raise Mistake(f"an action mask has {len(flags)} flags for {self.actions} actions")
         return flags if flags.any() else ~flags  # tasks may allow nothing once they have ended
+
+
+def misfit(observation: Any, part: Part) -> str:
+    """Why this is not an observation."""
+    if isinstance(observation, tuple) and len(observation) == 2 and type(observation[1]) is dict:
+        return "this is the pair (observation, info) that reset returns: give its first item"
+    where = "".join(f"[{key!r}]" for key in part.path)
+    return (
+        f"the observation {reprlib.repr(observation)} does not fit the task's observation_space, "
+        f"which has {part.size} number{'s' * (part.size != 1)}{f' at {where}' * bool(where)}"
+    )
+
+
+def common_type(*types: np.dtype[Any]) -> str:
+    """The smallest of our types that holds all of these."""
+    # NumPy has no integer for both signs in 64 bits. We check that the numbers fit instead.
+    common = np.result_type(np.int8, *(np.int64 if t == np.uint64 else t for t in types))
+    if common.kind == "i":
+        return common.name
+    return "float32" if common.itemsize <= 4 else "float64"
 
 
 def leaves(space: spaces.Space[Any], path: tuple[Any, ...] = ()) -> Iterator[tuple[Part, Any]]:
@@ -113,6 +183,11 @@ def discrete(space: spaces.Discrete[Any] | spaces.MultiDiscrete) -> tuple[tuple[
 
 
 def describe(observations: spaces.Space[Any], actions: spaces.Space[Any]) -> Spaces:
+    for name, space in (("observation_space", observations), ("action_space", actions)):
+        if type(space).__module__.startswith("gym."):
+            raise Mistake(f"{name} is from the old gym package: take it from gymnasium.spaces")
+        if not isinstance(space, spaces.Space):
+            raise Mistake(f"the task's {name} is {space!r}: give it one of gymnasium.spaces")
     if not isinstance(actions, spaces.Discrete | spaces.MultiDiscrete):
         kind = "continuous" if isinstance(actions, spaces.Box) else type(actions).__name__
         raise Mistake(
@@ -122,15 +197,18 @@ def describe(observations: spaces.Space[Any], actions: spaces.Space[Any]) -> Spa
     levels, lowest = discrete(actions)
     if math.prod(levels) > MAX_ACTIONS:
         raise Mistake(f"this task has {math.prod(levels):,} actions; the limit is {MAX_ACTIONS:,}")
-    parts, types = zip(*leaves(observations), strict=True)
+    if not (found := [leaf for leaf in leaves(observations) if leaf[0].size]):
+        raise Mistake("the task's observation_space is empty: give it at least one number")
+    parts, types = zip(*found, strict=True)
     if (size := sum(part.size for part in parts)) > MAX_INPUTS:
         raise Mistake(f"an observation has {size:,} numbers; the limit is {MAX_INPUTS:,}")
     # Signed and wide enough for an action too, as inputs may hold the last one, or -1 for none.
-    dtype = np.result_type(np.min_scalar_type(-math.prod(levels)), *types)
+    dtype = common_type(np.min_scalar_type(-math.prod(levels)), *types)
     return Spaces(
         parts=parts,
-        dtype="float32" if dtype.kind == "f" else dtype.name,
+        dtype=dtype,
         action_levels=levels,
         action_lowest=lowest,
         action_shape=actions.shape or (),
+        action_dtype=str(actions.dtype),
     )

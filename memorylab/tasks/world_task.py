@@ -1,64 +1,42 @@
 """Runs the rules of a `core.Env`: draws starts, keeps the clock and restarts finished episodes."""
 
-import math
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from core import MAX_EPISODE, Array, Env, Picture, Rng, Saved, State, count, take
+from core import MAX_EPISODE, Array, Env, Picture, Rng, Saved, State, count, move, take
 from memorylab.settings.errors import Mistake
+from memorylab.tasks.identity import digest
 from memorylab.tasks.problem import Copies, Exam, Problem, Purpose
-from memorylab.tasks.spaces import describe
+from memorylab.tasks.spaces import Spaces, describe
+from memorylab.tasks.states import copy, join, state_bytes, state_fingerprints
+from memorylab.tasks.world_checks import check_step, check_world
 
 BLOCK_BYTES = 2**18  # starts are drawn in blocks, since a call costs more than a start
 SHARES = 8  # of many layouts, one share is for tests, one for validation and the rest for training
 
 
-@cache
-def odd_numbers(n: int) -> Array:
-    return np.random.default_rng(0).integers(2**64, size=(2, n), dtype=np.uint64) | np.uint64(1)
-
-
-def fingerprints(*columns: Array) -> Array:
-    """A 64-bit hash of each row, taken across arrays of any type."""
-    n = len(columns[0])
-    rows = (np.ascontiguousarray(c).reshape(n, math.prod(c.shape[1:])) for c in columns)
-    raw = [part.view(np.uint8) for part in rows]
-    padding = np.zeros((n, -sum(part.shape[1] for part in raw) % 8), np.uint8)
-    words = np.concatenate([*raw, padding], axis=1).view(np.uint64)
-    mix, weigh = odd_numbers(words.shape[1])
-    words *= mix
-    words ^= words >> np.uint64(32)
-    total = words @ weigh + mix[0]
-    return (total ^ (total >> np.uint64(29))) * weigh[0]  # mixed again, as the solver sums them
-
-
-def state_fingerprints(state: State) -> Array:
-    return fingerprints(*(state[name] for name in sorted(state)))
-
-
-def state_bytes(state: State) -> int:
-    return sum(values[:1].nbytes for values in state.values())
-
-
-def join(states: list[State]) -> State:
-    return {name: np.concatenate([state[name] for state in states]) for name in states[0]}
+@lru_cache(maxsize=16)
+def spaces_of(env: Env) -> Spaces:
+    """Of a world that passes its checks."""
+    seen = check_world(env)
+    spaces = describe(env.observation_space, Discrete(len(env.actions)))
+    if spaces.parts[0].path:
+        raise Mistake("a world's observation_space must be one array, not a Tuple or a Dict")
+    return spaces.holding([spaces.read(seen[0])])
 
 
 @lru_cache(maxsize=16)
 def survey(env: Env) -> tuple[int, bool]:
     """How many starts make a block, and whether a world has enough to hold some out of training."""
     rng = np.random.default_rng(0)
-    try:
-        block = int(np.clip(BLOCK_BYTES // state_bytes(env.start(rng, 1)), 32, 2048))
-        if env.starts() is not None:
-            return block, False
-        sample = env.start(rng, min(8 * block, 1000))
-    except ValueError as error:
-        raise Mistake(str(error)) from error
+    block = int(np.clip(BLOCK_BYTES // state_bytes(env.start(rng, 1)), 32, 2048))
+    if env.starts() is not None:
+        return block, False
+    sample = env.start(rng, min(8 * block, 1000))
     return block, len(np.unique(state_fingerprints(sample))) >= 0.99 * count(sample)
 
 
@@ -92,7 +70,7 @@ class WorldCopies(Copies):
     def __init__(self, world: "World", starts: State, rng: Rng, purpose: Purpose) -> None:
         self.world, self.env, self.rng, self.purpose = world, world.env, rng, purpose
         self.size = count(starts)
-        self.state, self.time = starts, np.zeros(self.size, int)
+        self.state, self.time = copy(starts), np.zeros(self.size, int)  # rules may write into it
         self.waiting = take(starts, slice(0))  # starts that are drawn and not yet used
         self.all_legal = np.ones((self.size, world.spaces.actions), bool)
 
@@ -105,11 +83,15 @@ class WorldCopies(Copies):
         self.time = np.where(rows, 0, self.time)
 
     def put(self, rows: Array, part: State) -> None:
-        self.state = {name: values.copy() for name, values in self.state.items()}
+        """Into new arrays, which are wide enough if whole numbers have become fractions."""
+        self.state = dict(self.state)
         for name, values in part.items():
+            self.state[name] = self.state[name].astype(np.result_type(self.state[name], values))
             self.state[name][rows] = values
 
     def advance(self, action: Array, rows: Array) -> tuple[Array, Array, Array]:
+        if self.purpose == "test" and self.world.listed:  # this return will be called exact
+            check_step(self.env, take(self.state, rows), action[rows])
         if rows.all():
             self.state, reward, terminated, truncated = self.env.step(self.state, action, self.time)
         else:
@@ -148,14 +130,31 @@ class World(Problem):
             raise Mistake(
                 f"episodes of {env.horizon:,} steps are over the limit of {MAX_EPISODE:,}"
             )
+        self.spaces = spaces_of(env)
         survey(env)  # refuses a world whose starts cannot be drawn
-        self.env, self.horizon, self.action_names = env, env.horizon, env.actions
-        self.spaces = describe(env.observation_space, Discrete(len(env.actions)))
+        self.env, self.action_names = env, env.actions
+        self.horizon = self.own_limit = env.horizon
         self.listed = env.starts() is not None
 
     def flatten(self, observations: Array) -> Array:
-        flat, lowest = observations.reshape(len(observations), -1), self.spaces.parts[0].lowest
-        return (flat - lowest if any(lowest) else flat).astype(self.spaces.dtype)
+        (part,) = self.spaces.parts
+        return self.spaces.stored(part, observations.reshape(-1, part.size))
+
+    def identity(self) -> dict[str, str]:
+        """What some fixed plays meet. It has no random numbers, so it holds on any machine."""
+        found = {"horizon": str(self.horizon)}
+        if (starts := self.env.starts()) is None:
+            return found
+        plays, actions = np.arange(64), len(self.action_names)
+        state, met = take(starts, plays * count(starts) // len(plays)), list[Array]()
+        for time in range(min(self.horizon, 32)):
+            held = time // (1 + plays // actions % 8)  # each play changes action at its own pace
+            state, reward, ended = move(self.env, state, (plays + held * (plays // 8)) % actions)
+            met += [self.env.observe(state), reward, ended]
+            state, plays = take(state, ~ended), plays[~ended]
+            if not len(plays):
+                break
+        return found | {"observations and rewards": digest(met)}
 
     def copies(self, n: int, rng: Rng, purpose: Purpose, drawn: bool = False) -> WorldCopies:
         return WorldCopies(

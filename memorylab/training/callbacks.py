@@ -1,5 +1,6 @@
 """Hooks into learning, and the ones that report its progress."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ class Callback:
 
 class Bar(Callback):
     def on_start(self, run: Run, rollout: Rollout, goal: int) -> None:
-        from tqdm.auto import tqdm
+        from tqdm import tqdm
 
         self.bar = tqdm(total=goal, initial=run.steps, unit=" steps", unit_scale=True, leave=False)
 
@@ -71,22 +72,32 @@ class IntervalLines(Callback):
 
 
 class TensorBoard(Callback):
+    """Writes the records itself, since TensorBoard's own writer would load TensorFlow."""
+
     def __init__(self, folder: Path) -> None:
         try:
-            from tensorboard.summary import Writer
+            from tensorboard.compat.proto.event_pb2 import Event
+            from tensorboard.summary.writer.record_writer import RecordWriter
         except ImportError as error:
             raise Mistake(
                 "tensorboard=true needs `pip install tensorboard`: or set it to false"
             ) from error
-        self.open = lambda: Writer(str(folder / "tensorboard"))
+        self.folder, self.event, self.writer_for = folder / "tensorboard", Event, RecordWriter
+
+    def write(self, **content: Any) -> None:
+        self.writer.write(self.event(wall_time=time.time(), **content).SerializeToString())
+        self.writer.flush()
 
     def on_start(self, run: Run, rollout: Rollout, goal: int) -> None:
-        self.writer = self.open()
+        self.folder.mkdir(exist_ok=True)
+        path = self.folder / f"events.out.tfevents.{int(time.time())}.step{run.steps}"
+        self.writer = self.writer_for(path.open("ab"))
+        self.write(file_version="brain.Event:2")
 
     def on_evaluation(self, run: Run, row: dict[str, Any]) -> None:
-        for name in HISTORY[1:]:
-            if row.get(name) is not None:
-                self.writer.add_scalar(name, float(row[name]), run.steps)
+        known = [name for name in HISTORY[1:] if row.get(name) is not None]
+        values = [{"tag": name, "simple_value": float(row[name])} for name in known]
+        self.write(step=run.steps, summary={"value": values})
 
     def on_end(self, run: Run) -> None:
         self.writer.close()

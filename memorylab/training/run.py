@@ -24,6 +24,7 @@ HISTORY = (
     "loss",
     "mean_q",
 )
+KEPT = ("seed", "steps", "asked", "history", "best", "rank", "changes", "identity", "returns_seen")
 MOST_Q_VALUES = 64  # kept at each evaluation, for the plot
 
 
@@ -55,29 +56,58 @@ class Run:
     best: Saved | None = None  # the steps, rank and weights of the best evaluated agent
     rank: list[float] | None = None  # the latest agent's, if learning ended between evaluations
     play: Saved | None = None  # the explorer, and the episodes under way
+    changes: list[Saved] = field(default_factory=list)  # the steps, and the settings `before` an M
+    identity: dict[str, str] = field(default_factory=dict)  # of the task that it learned
+    returns_seen: list[float] = field(
+        default_factory=list
+    )  # the lowest and the highest in training
+    task_changes: dict[str, Any] = field(default_factory=dict)  # from the task of that name
+    on_other_task: bool = False  # it is being played on another task than it learned
+    regraded: bool = False  # or with other settings for grading
 
     @property
     def settings(self) -> AgentSettings:
         return self.agent.settings
 
+    @property
+    def label(self) -> str:
+        """The task's name, and what was changed in it."""
+        changes = config.as_options(self.task_changes)
+        changes = changes if len(changes) < 50 else f"its own {', '.join(self.task_changes)}"
+        return f"{self.names.task} ({changes})" if changes else self.names.task
+
+    @property
+    def title(self) -> str:
+        other = " on another version of the task" if self.on_other_task else ""
+        return f"{self.names.agent} on {self.label}, after {self.steps:,} steps{other}"
+
+    def changed_at(self, key: str) -> int:
+        """The step since which a setting has had its present value."""
+        return max(
+            (change["steps"] for change in self.changes if key in change["before"]), default=0
+        )
+
     def validate(self) -> grading.Grade:
         exam = Exam(self.settings.eval_episodes, "validation")
-        return grading.grade(self.problem, self.agent, self.steps, exam)
+        return grading.grade(self.problem, self.agent, self.steps, exam, self.returns_seen)
 
     def test(self, episodes: int | None = None, seed: int = 0) -> grading.Grade:
         exam = Exam(episodes or self.settings.test_episodes, "test", seed)
-        return grading.grade(self.problem, self.agent, self.steps, exam)
+        return grading.grade(self.problem, self.agent, self.steps, exam, self.returns_seen)
 
     def row(self, grade: grading.Grade) -> dict[str, Any]:
         """An evaluation, as the history holds it."""
-        q = grade.table and grade.table.learned.ravel()[:MOST_Q_VALUES].round(4).tolist()
+        learned = grade.table and grade.table.learned.ravel()[:MOST_Q_VALUES].tolist()
+        q = learned and [grading.significant(value, 4) for value in learned]
         figures = {"return": grade.earned, "episode_steps": grade.steps, "solved": grade.solved}
         return {"steps": self.steps, **figures, "q_error": grade.q_error, "q": q}
 
     def solved_at(self, final: grading.Grade) -> int | None:
         """The step from which every evaluation was solved, the verdict included."""
-        since = self.steps if final.solved else None
-        for row in reversed(self.history if final.solved else []):
+        if not final.solved or self.on_other_task:
+            return None
+        since = self.steps
+        for row in reversed(self.history):
             if not row["solved"]:
                 break
             since = row["steps"]
@@ -90,10 +120,7 @@ class Run:
         """All but what only further learning needs."""
         return {
             **self.names._asdict(),
-            **{
-                name: getattr(self, name)
-                for name in ("seed", "steps", "asked", "history", "best", "rank")
-            },
+            **{name: getattr(self, name) for name in KEPT},
             "task_settings": self.task_settings(),
             "settings": self.settings.model_dump(),
             "spaces": self.problem.spaces.model_dump(),
@@ -101,15 +128,28 @@ class Run:
             "weights": self.agent.get_weights(),
         }
 
+    def as_config(self) -> str:
+        """A config file with which L makes this run again: so it fixes the seed and the steps."""
+        settings, env = self.settings, self.problem.env
+        if self.asked:
+            never = {"stop_when_solved": False, "stop_return": None, "stop_steps": None}
+            settings = settings.replace(steps=self.asked, **never)
+        unused = settings.unused() | (env.unused() if env else {})
+        values = {"seed": self.seed} | self.task_settings() | settings.model_dump()
+        notes = [
+            f"# Until step {change['steps']} it had {config.as_options(change['before'])}\n"
+            for change in self.changes
+        ]
+        if notes:
+            notes.append("# To repeat it, start with those, and change them with M.\n")
+        return "".join(notes) + config.to_toml({k: v for k, v in values.items() if k not in unused})
+
     def save(self, folder: Path) -> None:
         """The checkpoint is the run. The text files are copies from it, for people to read."""
         saved = self.saved() | {"learning": self.agent.get_state(), "play": self.play}
         storage.write(folder / storage.CHECKPOINT, partial(storage.pack, saved))
-        unused = self.settings.unused() | (self.problem.env.unused() if self.problem.env else {})
-        values = self.task_settings() | self.settings.model_dump()
-        text = config.to_toml({key: values[key] for key in values if key not in unused})
         try:
-            storage.write(folder / "settings.toml", f"# seed {self.seed}\n{text}".encode())
+            storage.write(folder / "settings.toml", self.as_config().encode())
             storage.write(folder / "history.csv", storage.as_csv(HISTORY, self.history))
         except Failure as error:  # as when a spreadsheet has one open: no reason to stop learning
             print(f"The run is saved, but we {error}", file=sys.stderr)

@@ -17,8 +17,8 @@ import numpy as np
 
 from core import Saved
 from memorylab.settings.errors import Failure, Mistake
+from memorylab.training.migrations import FORMAT, upgrade
 
-FORMAT = 1
 CHECKPOINT = "checkpoint.npz"
 INDEX = "run.json"
 
@@ -58,7 +58,7 @@ def read(folder: Path) -> Saved:
                 f"{path} has the newer format {version}, and this MemoryLab reads up to "
                 f"{FORMAT}: upgrade MemoryLab"
             )
-        return json.loads(index, object_hook=fetch)
+        return upgrade(json.loads(index, object_hook=fetch))
 
 
 @contextlib.contextmanager
@@ -66,7 +66,7 @@ def intact(folder: Path) -> Iterator[None]:
     """Name the checkpoint when something in it makes no sense."""
     try:
         yield
-    except (Mistake, PermissionError):
+    except (Mistake, PermissionError, MemoryError):
         raise
     except Exception as error:
         cause = str(error).split("\n")[0]
@@ -138,7 +138,34 @@ def start_afresh(folder: Path, fill: Callable[[Path], None]) -> Path | None:
     shutil.rmtree(draft, ignore_errors=True)
     fill(draft)
     if folder.exists():
-        places = (folder.with_name(f"{folder.name}.old{number}") for number in count(1))
-        aside = folder.rename(next(place for place in places if not place.exists()))
+        for overlay in overlays_of(folder):
+            overlay.rename(folder / overlay.name)
+        aside = folder.rename(first_free(folder.parent, f"{folder.name}.old"))
     draft.rename(folder)
     return aside
+
+
+def first_free(parent: Path, stem: str) -> Path:
+    places = (parent / f"{stem}{number}" for number in count(1))
+    return next(place for place in places if not place.exists())
+
+
+def shelve_outputs(folder: Path) -> Path | None:
+    """Move what was made from a run's agent into the run's `earlier1/`, `earlier2/` and so on.
+
+    Returns the place, if more went there than the plots that L and M draw anew.
+    """
+    plots = [*folder.glob("curve.*"), *folder.glob("values.*")]
+    others = [path for name in ("anime.gif", "web") if (path := folder / name).exists()]
+    others += overlays_of(folder)
+    if not plots + others:
+        return None
+    (shelf := first_free(folder, "earlier")).mkdir()
+    for path in plots + others:
+        path.rename(shelf / path.name)
+    return shelf if others else None
+
+
+def overlays_of(folder: Path) -> list[Path]:
+    """The plots, such as q+gru.png, that show this run beside others."""
+    return [path for path in folder.parent.glob("*+*.png") if folder.name in path.stem.split("+")]

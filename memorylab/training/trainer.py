@@ -1,35 +1,27 @@
 """Rounds of playing and learning, with evaluations and checkpoints between them."""
 
-import contextlib
 import math
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from core import Step
-from memorylab.acting.policies import Explorer
+from memorylab.acting.exploration import QExplorer
 from memorylab.acting.rollout import StartPolicy, TrainingRollout
 from memorylab.grading.grade import Grade
 from memorylab.settings.errors import Divergence
+from memorylab.settings.process import handling_signals
 from memorylab.training.callbacks import Callback
 from memorylab.training.run import Run
 
 
-@contextlib.contextmanager
-def handling_signals(handler: Callable[[int, Any], None]) -> Iterator[None]:
-    """Ctrl-C and SIGTERM. Python lets only the main thread handle them."""
-    in_charge = threading.current_thread() is threading.main_thread()
-    before = {n: signal.signal(n, handler) for n in (signal.SIGINT, signal.SIGTERM) if in_charge}
-    try:
-        yield
-    finally:
-        for number, earlier in before.items():
-            signal.signal(number, earlier)
+def stack(moves: list[Step]) -> Step:
+    """A round, with time as the first axis. The memories that are kept just follow each other."""
+    fields = zip(Step._fields, zip(*moves, strict=True), strict=True)
+    return Step(*((np.concatenate if name == "memory" else np.array)(v) for name, v in fields))
 
 
 class Trainer:
@@ -37,10 +29,10 @@ class Trainer:
         self, run: Run, callbacks: Sequence[Callback] = (), start_policy: StartPolicy | None = None
     ) -> None:
         self.run, self.callbacks, self.stopping = run, callbacks, False
-        settings, inputs = run.settings, run.agent.inputs
+        settings = run.settings
         # Each part has its own generator, so that none can disturb another.
         for_task, for_explorer = np.random.default_rng([run.seed, run.steps, 1]).spawn(2)
-        self.explorer = Explorer(settings, inputs.size, inputs.actions, for_explorer)
+        self.explorer = run.agent.explorer(for_explorer) or QExplorer(run.agent, for_explorer)
         self.explorer.steps = run.steps
         copies = run.problem.copies(settings.copies, for_task, "training", drawn=settings.watch)
         self.rollout = TrainingRollout(copies, run.agent, self.explorer, start_policy)
@@ -54,6 +46,10 @@ class Trainer:
         self.signals, self.evaluating, self.mid_round = 0, False, False
         self.grades: list[Grade] = []
         self.good = run.steps, run.agent.get_weights()
+        self.early_stop = False
+        if run.problem.single:  # evaluations need the one instance, so they wait until it is free
+            self.rollout.between_episodes = self.evaluate_if_due
+        run.agent.prepare_to_learn()
 
     def tell(self, hook: str, *news: Any) -> None:
         for callback in self.callbacks:
@@ -72,11 +68,12 @@ class Trainer:
         """Learn for `steps` more, or for the budget. Saves on the way and at any kind of end."""
         run = self.run
         goal, run.rank = run.asked + (steps or run.settings.steps), None
+        self.early_stop = early_stop
         # More threads only slow products this small, and would change their rounding.
         with handling_signals(self.on_signal), threadpool_limits(1):
             self.tell("on_start", self.rollout, goal)
             try:
-                self.rounds(goal, early_stop, save)
+                self.rounds(goal, save)
             except KeyboardInterrupt:
                 self.signals += 1
             except Divergence:  # keep the agent of the last evaluation, not what came of it
@@ -90,23 +87,29 @@ class Trainer:
         if self.signals:
             raise KeyboardInterrupt(f"The run is saved at step {run.steps:,}: M goes on from it.")
 
-    def rounds(self, goal: int, early_stop: bool, save: Callable[[], None]) -> None:
+    def rounds(self, goal: int, save: Callable[[], None]) -> None:
         run, settings = self.run, self.run.settings
         due = time.monotonic() + settings.save_seconds
-        if not run.history:
-            self.evaluate()
+        self.evaluate_if_due()
+        if run.problem.single:
+            self.rollout.restart(np.ones(1, bool))
+            self.rollout.decide()
         while run.steps < goal and not (self.stopping or self.signals):
-            before = run.steps
             self.round()
-            if run.steps // settings.eval_interval > before // settings.eval_interval:
-                self.evaluate()
-                self.stopping |= self.is_done(early_stop)
+            if not run.problem.single:
+                self.evaluate_if_due()
             if time.monotonic() >= due:
                 self.checkpoint(goal, save)
                 due = time.monotonic() + settings.save_seconds
         if not self.signals and run.steps > run.history[-1]["steps"]:
             # Kept apart from the history and `best`, which must be as in one longer run.
             run.rank = self.validate().rank
+
+    def evaluate_if_due(self) -> None:
+        run, interval = self.run, self.run.settings.eval_interval
+        if not run.history or run.steps // interval > run.history[-1]["steps"] // interval:
+            self.evaluate()
+            self.stopping |= self.is_done()
 
     def validate(self) -> Grade:
         self.evaluating = True
@@ -122,16 +125,22 @@ class Trainer:
             moves.append(rollout.step())
             run.steps += rollout.copies.size
             self.tell("on_step", moves[-1])
-            while rollout.finished:
-                earned, length = rollout.finished.pop()
-                self.episodes, self.earned = self.episodes + 1, self.earned + earned
-                self.tell("on_episode", earned, length)
-        stacked = Step(*map(np.array, zip(*moves, strict=True)))
+            if rollout.finished:
+                self.note_episodes()
+        stacked = stack(moves)
         with np.errstate(over="ignore", invalid="ignore"):  # the agent reports divergence itself
             self.figures |= run.agent.learn(stacked, run.steps)
-        self.explorer.end_round(stacked.inputs, run.steps)
+        self.explorer.end_round(stacked, run.steps)
         self.mid_round = False
         self.tell("on_round", self.figures)
+
+    def note_episodes(self) -> None:
+        finished, self.rollout.finished = self.rollout.finished, []
+        seen = [*self.run.returns_seen, min(finished)[0], max(finished)[0]]
+        self.run.returns_seen = [min(seen), max(seen)]
+        for earned, length in reversed(finished):
+            self.episodes, self.earned = self.episodes + 1, self.earned + earned
+            self.tell("on_episode", earned, length)
 
     def evaluate(self) -> None:
         run, grade = self.run, self.validate()
@@ -144,7 +153,7 @@ class Trainer:
             run.best = {"steps": run.steps, "rank": grade.rank, "weights": self.good[1]}
         self.tell("on_evaluation", run.history[-1])
 
-    def is_done(self, early_stop: bool) -> bool:
+    def is_done(self) -> bool:
         """One good evaluation may be luck, so a rule must hold `patience` times in a row."""
         settings, grades = self.run.settings, self.grades
         if len(grades) < settings.patience:
@@ -155,12 +164,13 @@ class Trainer:
             return True
         if settings.stop_steps is not None and all(g.steps <= settings.stop_steps for g in grades):
             return True
-        if not (early_stop and all(grade.solved for grade in grades)):
+        if not (self.early_stop and all(grade.solved for grade in grades)):
             return False
-        # Against a fixed threshold, episodes can be lucky too: clear it by the pooled interval.
-        doubt = math.hypot(*(grade.margin for grade in grades)) / len(grades)
-        threshold = self.run.problem.threshold
-        return threshold is None or bool(np.mean([g.earned for g in grades]) - doubt >= threshold)
+        if (threshold := self.run.problem.threshold) is None:
+            return True
+        # Against a fixed threshold, episodes can be lucky too: clear it by two standard errors.
+        returns = np.concatenate([grade.greedy.earned for grade in grades])
+        return bool(returns.mean() - 2 * returns.std(ddof=1) / math.sqrt(len(returns)) >= threshold)
 
     def checkpoint(self, goal: int, save: Callable[[], None]) -> None:
         self.run.asked = min(self.run.steps, goal)

@@ -25,7 +25,7 @@ function loadLibrary(ownCopy) {
 async function loadTable(about) {
   const table = await fetchJson(about.model);
   const rows = new Map(table.inputs.map((inputs, row) => [inputs.join(), table.q[row]]));
-  return (inputs) => [rows.get(inputs.join()) ?? about.actions.map(() => 0), []];
+  return (inputs) => [rows.get(inputs.join()) ?? about.actions.map(() => about.initialQ), []];
 }
 
 async function loadNetwork(about) {

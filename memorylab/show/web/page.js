@@ -117,7 +117,7 @@ class Game {
 
 async function start() {
   const [about, record] = await Promise.all(["agent.json", "world.json"].map(fetchJson));
-  document.title = $("title").textContent = `${about.agent} on ${about.task}`;
+  document.title = $("title").textContent = about.title;
   window.game = new Game(about, record, await Agent.load(about));
   $("message").textContent = "";
   $("game").hidden = false;

@@ -1,0 +1,184 @@
+"""Reads a command's words and options, and explains them."""
+
+import argparse
+import contextlib
+import json
+import os
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from memorylab import catalog
+from core import Env, Settings
+from memorylab.settings import RecurrentSettings, TableSettings, config, fact, process
+from memorylab.settings.errors import Mistake, choose
+
+# For each letter: its word, what it does, and the options that it takes beside those of all.
+PROCESSES = {
+    "L": ("learn", "train from scratch", "steps seed"),
+    "M": ("more", "go on from the saved run", "steps seed"),
+    "G": ("graph", "draw learning curves; q,gru overlays agents", ""),
+    "A": ("anime", "watch the saved agent play", "seed episodes best"),
+    "E": ("eval", "grade the saved agent", "seed episodes best"),
+    "S": (
+        "sweep",
+        "many seeds of comma-separated agents and tasks",
+        "steps seed seeds jobs vary cluster",
+    ),
+    "X": ("export", "write a web page and a TensorFlow.js model", "seed best library"),
+}
+ABOUT_LEARNING = ("steps", "seed", "stop_when_solved", "stop_return", "stop_steps")
+COUNTS = {"episodes": 100_000, "seeds": 10_000, "jobs": 256}  # the most that each may be
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise Mistake(f"{message}: see --help")
+
+
+def path(typed: str) -> Path:
+    """A shell leaves the ~ of --dir=~/runs as it is."""
+    return Path(os.path.expanduser(typed))
+
+
+def parser(world: str) -> Parser:
+    usage = f"python sim_{world}.py AGT_TYPE TASK_TYPE PROCESS_TYPE [options]"
+    made = Parser(usage=usage, add_help=False, allow_abbrev=False)
+    add = made.add_argument
+    add("words", nargs="*", help=argparse.SUPPRESS)
+    add("--steps", metavar="N", help="steps to train; turns off a preset's early stop")
+    add("--seed", metavar="N", help="default 0; for S, the first seed")
+    add("--dir", metavar="PATH", type=path, default=Path("agt_data"), help="where runs live")
+    add("--set", metavar="KEY=VALUE", action="append", default=[], help="a setting; repeatable")
+    add("--config", metavar="FILE", type=path, help="settings in TOML; --set wins over them")
+    add("--episodes", metavar="N", type=int, help="for E and A")
+    add("--best", action="store_true", default=None, help="E, A, X: the best evaluated agent")
+    add("--seeds", metavar="N", type=int, help="for S; default 10")
+    add("--jobs", metavar="N", type=int, help="for S: processes; default one for each core")
+    add("--vary", metavar="KEY=A,B,C", action="append", help="for S: values of a setting")
+    add("--cluster", metavar="ADDRESS", help="for S: a Dask scheduler")
+    add(
+        "--library",
+        metavar="FILE",
+        type=path,
+        help="for X: a tf.min.js to copy in, for offline use",
+    )
+    add("--no-show", action="store_true", help="open no window; A writes a GIF")
+    add("--json", action="store_true", help="print one JSON object and nothing else")
+    add("-h", "--help", action="store_true", help="this text, and every setting")
+    return made
+
+
+def describe(task: Env) -> str:
+    values = task.model_dump(mode="json", exclude_unset=True)
+    return f"{type(task).__name__} {config.as_options(values)}".rstrip()
+
+
+def settings_help(tasks: Sequence[Env]) -> list[str]:
+    """Every setting, in groups: the few that a student needs, the task's, and then the rest."""
+    groups: dict[str, dict[str, str]] = {"start with these": {}, "the task": {}}
+    models: list[type[Settings]] = [RecurrentSettings, TableSettings, *map(type, tasks)]
+    for model in models:
+        for key, field in model.model_fields.items():
+            group = "the task" if issubclass(model, Env) else fact(model, key, "group")
+            groups.setdefault(group, {}).setdefault(key, field.description or "")
+    lines = []
+    for group, meanings in groups.items():
+        lines += ["", f"settings, {group}:"] * bool(meanings)
+        lines += [f"  {key:<24}{meaning}" for key, meaning in meanings.items()]
+    return lines
+
+
+def example(world: str) -> str:
+    words = "qnet CartPole-v1" if world == catalog.GYM else f"q {next(iter(catalog.tasks(world)))}"
+    return f"python sim_{world}.py {words} L"
+
+
+def usage(world: str, with_settings: bool) -> str:
+    tasks = {} if world == catalog.GYM else catalog.tasks(world)
+    lines = [
+        parser(world).format_help(),
+        f"AGT_TYPE: {', '.join(catalog.agent_names())}",
+        "",
+        "TASK_TYPE:",
+    ]
+    lines += [f"  {name:<13} {describe(task)}" for name, task in tasks.items()]
+    lines += (
+        [] if tasks else ["  a Gymnasium id, such as CartPole-v1, or module:EnvId for your own"]
+    )
+    lines += ["", "PROCESS_TYPE:"]
+    lines += [f"  {letter}, {word:<10} {does}" for letter, (word, does, _) in PROCESSES.items()]
+    lines += settings_help(list(tasks.values())) if with_settings else []
+    return "\n".join([*lines, "", f"example: {example(world)}"])
+
+
+def read_settings(options: argparse.Namespace, ignored: Sequence[str] = ()) -> dict[str, Any]:
+    given = config.read(options.config) if options.config else {}
+    given = {key: value for key, value in given.items() if key not in ignored}
+    if options.set:
+        given = {config.Overridable(key): value for key, value in given.items()}
+    return given | config.tidy(config.split_pair(pair, "--set") for pair in options.set)
+
+
+def dispatch(world: str, argv: Sequence[str], preset: Any = None) -> None:
+    made = parser(world)
+    options, strange = made.parse_known_intermixed_args(argv)
+    for word in strange:
+        known = choose("option", word.split("=")[0], re.findall(r"--[\w-]+", made.format_help()))
+        raise Mistake(f"unknown option {word!r}: did you mean {known}?")
+    if options.help or not argv:
+        process.say(usage(world, options.help))
+        return
+    if len(options.words) != 3:
+        raise Mistake(f"give an agent, a task and a process, as in {example(world)}")
+    options.world, (options.agents, options.tasks, word) = world, options.words
+    options.preset = preset
+    letters = {name: letter for letter, about in PROCESSES.items() for name in (letter, about[0])}
+    word, _, takes = PROCESSES[letters[choose("process", word, letters)]]
+    for option in {option for about in PROCESSES.values() for option in about[2].split()}:
+        value = getattr(options, option)
+        if value is not None and option not in takes.split():
+            raise Mistake(f"--{option} does not apply to {word}: leave it out")
+        if value is not None and option in COUNTS and not 1 <= value <= COUNTS[option]:
+            raise Mistake(
+                f"--{option} {value} is out of range: the limits are 1 and {COUNTS[option]:,}"
+            )
+    # A run's own settings.toml says how long it learned, and suits the other processes too.
+    options.given = read_settings(options, () if "steps" in takes else ABOUT_LEARNING)
+    varied = {config.key_of(pair.partition("=")[0]) for pair in options.vary or ()}
+    for key in varied & {config.key_of(pair.partition("=")[0]) for pair in options.set}:
+        raise Mistake(f"{key} is given by both --set and --vary: keep one")
+    seed = options.given.pop("seed", None)
+    options.seed = config.checked_seed(seed if options.seed is None else options.seed)
+    if options.steps is not None:
+        options.given |= config.tidy([("steps", options.steps)])
+
+    from memorylab.cli import commands  # only now, so that the usage and most mistakes come at once
+
+    # With --json, whatever else is printed, even by a user's own task, goes to standard error.
+    with contextlib.redirect_stdout(sys.stderr) if options.json else contextlib.nullcontext():
+        outcome = commands.carry_out(word, options)
+    process.say(json.dumps(outcome.figures) if options.json else outcome.text)
+    if outcome.finish:
+        outcome.finish()
+
+
+def dispatch_play(world: str, argv: Sequence[str]) -> None:
+    tasks = catalog.tasks(world)
+    made = Parser(description=f"Play by keyboard. TASK_TYPE: {', '.join(tasks)}")
+    made.add_argument("task", metavar="TASK_TYPE", nargs="?")
+    made.add_argument("--set", metavar="KEY=VALUE", action="append", default=[])
+    made.add_argument("--config", metavar="FILE", type=path)
+    options = made.parse_args(argv)
+    if options.task is None:
+        return made.print_help()
+    name = choose("task", options.task, tasks)
+    task = config.change(
+        tasks[name], config.match(read_settings(options), tasks[name].model_dump())
+    )
+
+    from memorylab.show import keyboard
+
+    keyboard.play(name, task)

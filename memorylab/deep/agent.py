@@ -1,0 +1,243 @@
+"""An agent that learns a network by gradient descent on replayed moves."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from core import Agent, Array, Rng, Saved, Step
+from memorylab.deep import gradients
+from memorylab.deep.optimizers import OPTIMIZERS, Sgd
+from memorylab.deep.replay import Batch, Replay, room_for
+from memorylab.deep.scaling import Scaling
+from memorylab.layers import OUTPUT, Net, Tensor, q_of, startup
+from memorylab.layers.numpy_net import NumpyNet, Unchanging
+from memorylab.layers.sketch import Sketch
+from memorylab.settings import MAX_BYTES, NetworkSettings
+from memorylab.settings.errors import Divergence, Mistake
+from memorylab.tasks.inputs import Inputs
+
+MAX_WEIGHTS = 20_000_000
+
+
+class DeepAgent(Agent):
+    """A subclass writes `network`, `targets` and `loss`, as agt_qnet.py does.
+
+    It has three sets of weights. "online" learns, and plays while it does. "target" follows it
+    slowly, for the targets. "average" is the mean of recent updates, and is graded and saved.
+    """
+
+    kind = "network"
+    Settings = NetworkSettings
+    optimizer: Sgd
+
+    @staticmethod
+    def network(net: Net, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    @staticmethod
+    def targets(settings: Any, batch: Batch, online_q: Tensor, target_q: Tensor) -> Tensor:
+        """What each move's value should be, [T - 1, B], from the two networks' outputs."""
+        raise NotImplementedError
+
+    @staticmethod
+    def loss(settings: Any, batch: Batch, q: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The number to make small, and the values [T - 1, B] that it held against the targets."""
+        raise NotImplementedError
+
+    @classmethod
+    def defaults(cls, episode_length: int, inputs: int) -> dict[str, Any]:
+        return {
+            "epsilon_start": 0.5,
+            "epsilon_spread": 0.02,
+            "hold": max(1, episode_length // 4),
+            "replay_size": room_for(100_000, inputs),
+        }
+
+    def __init__(self, settings: NetworkSettings, inputs: Inputs, rng: Rng) -> None:
+        super().__init__(settings, inputs, rng)
+        sketch = Sketch(self.network, settings, inputs.width, inputs.actions)
+        self.shapes, self.memory_size = sketch.shapes, sketch.memory_size
+        self.writes_in_place = sketch.writes_in_place
+        self.check_size()
+        stride = getattr(settings, "sequence_length", 1)
+        self.replay = Replay(settings, inputs, stride, self.memory_size)
+        self.scaling = Scaling(inputs)
+        self.longest = 0  # of the episodes so far
+        self.owed = 0.0  # steps that no update has answered yet
+        self.steps = 0
+        span = getattr(settings, "memory_span", None) or 2 * min(inputs.horizon, stride)
+        layers = self.shapes.views(sketch.first_weights(rng, span))
+        self.set_weights({"layers": layers, "updates": 0} | self.scaling.get_weights())
+
+    def check_size(self) -> None:
+        settings = self.settings
+        if sum(self.shapes.sizes) > MAX_WEIGHTS:
+            raise Mistake(
+                f"the network, on {self.inputs.width:,} inputs, is over the limit of "
+                f"{MAX_WEIGHTS:,} weights: shrink its layers"
+            )
+        count, length = self.batch_shape(self.inputs.horizon)
+        rows = max(
+            count * (length + settings.lookahead + 1), settings.copies * settings.round_length
+        )
+        units = self.inputs.width + sum(shape[0] for shape in self.shapes.shapes if len(shape) == 1)
+        if 16 * units * rows > 2 * MAX_BYTES:  # about four float32 for each unit in each row
+            raise Mistake(
+                "one update is over the limit of 2 GB: lower batch_size, sequence_length or layers"
+            )
+
+    def batch_shape(self, longest: int) -> tuple[int, int]:
+        """How many sequences an update takes, and how many moves each has."""
+        length = min(self.settings.n_step, self.settings.batch_size)
+        return self.settings.batch_size // length, length
+
+    # Playing
+
+    def run(self, weights: dict[str, Array], inputs: Array, memory: Array) -> tuple[Array, Array]:
+        x = self.scaling.scaled(inputs)
+        if self.writes_in_place:  # such arrays are slower, so only these networks get them
+            x, memory = x.view(Unchanging), memory.view(Unchanging)
+        net = NumpyNet(self.settings, self.inputs.actions, weights, memory)
+        q = q_of(self.network(net, x)) * self.scaling.scale
+        return np.asarray(q), np.asarray(net.next_memory())
+
+    def q_values(self, inputs: Array, memory: Array) -> tuple[Array, Array]:
+        return self.run(self.layers["average"], inputs, memory)
+
+    def training_q_values(self, inputs: Array, memory: Array) -> tuple[Array, Array]:
+        return self.run(self.layers["online"], inputs, memory)
+
+    def keeps_memory(self, age: Array) -> Array | slice:
+        return self.replay.needs_memory(age)
+
+    # Learning
+
+    def prepare_to_learn(self) -> None:
+        startup.load()
+
+    @property
+    def has_learned(self) -> bool:
+        return self.updates > 0
+
+    def learn(self, moves: Step, steps: int) -> dict[str, float]:
+        settings = self.settings
+        self.scaling.note_sizes(moves)
+        self.replay.add(moves)
+        self.longest = max(self.longest, int(moves.age.max()) + 1)
+        if settings.rescale and (factor := self.scaling.adapt(moves)) != 1:
+            self.undo_rescaling(factor)
+
+        count, length = self.batch_shape(self.longest)
+        # An update that long episodes make larger than batch_size comes that much less often.
+        cost = settings.train_interval * max(1, count * length / settings.batch_size)
+        self.owed += min(moves.age.size, max(steps - settings.warmup, 0))
+        figures: dict[str, float] = {}
+        while self.owed >= cost:
+            self.owed -= cost
+            if drawn := self.replay.sample(count, length, self.rng):
+                figures = self.update(*drawn, settings.rate_at(steps))
+        every = settings.target_update
+        if every >= 1 and steps // every > self.steps // every:
+            self.weights["target"][:] = self.weights["online"]
+        self.steps = steps
+        return figures
+
+    def undo_rescaling(self, factor: float) -> None:
+        """Q-values are now `factor` times the outputs, so divide the last layer by it.
+
+        A large drop comes with a first, tiny reward. The layer is then still random, and is
+        better left to shrink with the scale.
+        """
+        for layers in self.layers.values():
+            for name in {OUTPUT, f"{OUTPUT}.bias"} & set(layers):
+                layers[name] *= min(1 / factor, 2)
+        if factor > 2:  # gradients shrink as much, so the optimizer's averages are out of date
+            self.optimizer.state = {"count": 0}
+
+    def differentiate(self, batch: Batch, seed: int = 0) -> gradients.Result:
+        """The loss and its gradient, in the network's own units."""
+        scale = self.scaling.scale
+        batch = batch._replace(
+            inputs=self.scaling.scaled(batch.inputs),
+            reward=batch.reward / scale,
+            scale=np.array(scale),
+        )
+        weights = self.weights["online"], self.weights["target"]
+        return gradients.compute(type(self), self.settings, self.shapes, *weights, batch, seed)
+
+    def update(self, batch: Batch, starts: Array, rate: float) -> dict[str, float]:
+        gradient, loss, values, targets = self.differentiate(batch, int(self.rng.integers(2**24)))
+        weight, scale = batch.weight[:-1], self.scaling.scale
+        length = float(np.linalg.norm(gradient))
+        self.check_health(length, float(np.abs(values * (weight > 0)).max()) * scale)
+        if self.settings.clip_norm and length > self.settings.clip_norm:
+            gradient = gradient * (self.settings.clip_norm / length)
+        self.descend(gradient, rate)
+        if self.settings.prioritized:
+            self.replay.prioritize(starts, (targets - values) * (weight > 0))
+        self.scaling.note_targets(scale * math.sqrt(np.vdot(weight, targets**2)))
+        return {"loss": float(loss) * scale**2, "mean_q": float(np.vdot(weight, values)) * scale}
+
+    def descend(self, gradient: Array, rate: float) -> None:
+        settings = self.settings
+        online, target, average = (self.weights[name] for name in ("online", "target", "average"))
+        if settings.weight_decay:
+            online *= 1 - rate * settings.weight_decay
+        online -= rate * self.optimizer.step(gradient)
+        self.updates += 1
+        if settings.target_network and settings.target_update < 1:
+            target += settings.target_update * (online - target)
+        # Early weights change fast, so the average covers at most the last tenth of all updates.
+        average += (online - average) / max(1, min(settings.average, self.updates / 10))
+
+    def check_health(self, gradient_length: float, largest_q: float) -> None:
+        possible = max(self.scaling.largest_reward, 1) / max(1 - self.settings.gamma, 1e-4)
+        if not (math.isfinite(gradient_length) and largest_q < 100 * possible):
+            raise Divergence(
+                f"learning diverged: a Q-value reached {largest_q:.3g}, where the rewards allow "
+                f"{possible:.3g}: lower learning_rate"
+            )
+
+    # Saving
+
+    def get_weights(self) -> Saved:
+        layers = self.shapes.views(self.weights["average"].copy())
+        return {"layers": layers, "updates": self.updates} | self.scaling.get_weights()
+
+    def set_weights(self, weights: Saved) -> None:
+        saved = {name: layer.shape for name, layer in weights["layers"].items()}
+        ours = dict(zip(self.shapes.names, self.shapes.shapes, strict=True))
+        if odd := [name for name in saved | ours if saved.get(name) != ours.get(name)]:
+            raise Mistake(
+                f"the run has the weights {odd[0]!r} as {saved.get(odd[0])}, and the network as "
+                f"{ours.get(odd[0])}: restore the agent's file and settings, or start again with L"
+            )
+        flat = np.concatenate([weights["layers"][name].ravel() for name in ours], dtype=np.float32)
+        self.weights = {name: flat.copy() for name in ("online", "target", "average")}
+        self.layers = {name: self.shapes.views(flat) for name, flat in self.weights.items()}
+        self.updates: int = weights["updates"]
+        self.scaling.set_weights(weights)
+        self.optimizer = OPTIMIZERS[self.settings.optimizer](self.shapes)
+
+    COUNTERS = ("longest", "owed", "steps", "updates")
+
+    def get_state(self) -> Saved:
+        return {
+            **super().get_state(),
+            **self.scaling.get_state(),
+            **{name: getattr(self, name) for name in self.COUNTERS},
+            **{name: self.weights[name] for name in ("online", "target")},
+            "optimizer": self.optimizer.state,
+            "replay": self.replay.get_state(),
+        }
+
+    def set_state(self, state: Saved) -> None:
+        super().set_state(state)
+        self.scaling.set_state(state)
+        for name in self.COUNTERS:
+            setattr(self, name, state[name])
+        for name in ("online", "target"):
+            self.weights[name][:] = state[name]
+        self.optimizer.state = state["optimizer"]
+        self.replay.set_state(state["replay"])

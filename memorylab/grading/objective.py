@@ -1,0 +1,83 @@
+"""Whether what an agent is asked to learn can solve the task at all.
+
+These look at the task before learning. They may refuse it or choose its discount, and that is all
+that comes of them: no value and no action reaches the agent.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from core import Agent, Array, Env
+from memorylab.grading import solver, true_values
+from memorylab.grading.beliefs import Graph, explore
+from memorylab.settings.errors import Mistake
+
+
+def first_step(graph: Graph, edges: Array) -> int | None:
+    """The earliest step of an episode, from 1, that can take one of the flagged edges."""
+    if not edges.any():
+        return None
+    node = graph.move[edges.argmax()] // graph.actions
+    return 1 + int(np.searchsorted(graph.within, node, side="right"))
+
+
+@lru_cache(maxsize=16)
+def check_reach(env: Env) -> None:
+    """Refuse a task whose limit keeps every reward, or every ending, out of reach."""
+    if (graph := solver.graph_of(env)) is None:
+        return
+    horizon, final = env.horizon, graph.deadline_reward
+    pays, ends = first_step(graph, graph.reward > 0), first_step(graph, graph.child < 0)
+    in_time = pays and (pays < horizon or final is None)  # a deadline's reward replaces the last
+    if in_time or (final is not None and final.max() > 0):
+        return
+
+    starts = env.starts() or {}
+    beyond = explore(env, starts, most_nodes=20 * graph.size + 10_000, depth=20 * horizon + 1000)
+    how = (
+        "--set limit="
+        if "limit" in type(env).model_fields
+        else f"a `horizon` in {type(env).__name__} of "
+    )
+    if needed := first_step(beyond, beyond.reward > 0):
+        what, needed = "a reward", needed + (final is not None)
+    elif not ends and final is None and (needed := first_step(beyond, beyond.child < 0)):
+        what = "an ending"
+    elif not ends and not np.ptp(graph.reward) and (final is None or not np.ptp(final)):
+        raise Mistake(
+            f"within the limit of {horizon:,} steps every play earns the same, so there is "
+            "nothing to learn: raise the task's limit (`horizon`), or check its rewards"
+        )
+    else:
+        return
+    raise Mistake(
+        f"no play reaches {what} within the task's limit of {horizon:,} steps: "
+        f"it takes {how}{needed} or more"
+    )
+
+
+def shortfall(env: Env, gamma: float, q: list[Array] | None) -> float | None:
+    """What greedy play on these true values earns, if that is short of the optimum."""
+    graph, best = solver.graph_of(env), solver.optimum(env)
+    if graph is None or best is None:
+        return None
+    earned = solver.greedy_return(graph, env.horizon, gamma, q)
+    return earned if earned < best.earned - best.tolerance else None
+
+
+@lru_cache(maxsize=16)
+def discount_shortfall(env: Env, gamma: float) -> float | None:
+    return shortfall(env, gamma, true_values.true_q(env, gamma, None))
+
+
+def exploring_shortfall(env: Env, agent: Agent, steps: int) -> float | None:
+    """The same for an agent that learns the values of its own exploring play."""
+    q = true_values.true_q_for(env, agent, steps) if agent.on_policy else None
+    return shortfall(env, agent.settings.gamma, q) if q else None
+
+
+def fitting_gamma(env: Env, gamma: float) -> float | None:
+    """The first of gamma, 0.99, 0.999, 0.9999 and 1 whose best play is the task's best."""
+    tried = [gamma, *(higher for higher in (0.99, 0.999, 0.9999, 1.0) if higher > gamma)]
+    return next((each for each in tried if discount_shortfall(env, each) is None), None)

@@ -1,0 +1,156 @@
+"""Runs a network on symbols, to check it and to learn its size before anything is allocated."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from core import Array, Rng
+from memorylab.layers import FUNCTIONS, OUTPUT, Cell, Draw, Memory, Network, Tensor, q_of
+from memorylab.layers.symbols import Symbol, SymbolNet, refuse
+from memorylab.settings.errors import Mistake
+
+NEEDS_RECURRENT = "a network with a memory must extend memorylab.learner.RecurrentAgent"
+
+
+class Shapes(NamedTuple):
+    """Where each named weight lies in the one flat vector that optimizers work on."""
+
+    names: tuple[str, ...]
+    shapes: tuple[tuple[int, ...], ...]
+
+    @property
+    def sizes(self) -> list[int]:
+        return [math.prod(shape) for shape in self.shapes]
+
+    def views(self, flat: Array) -> dict[str, Array]:
+        pieces = np.split(flat, np.cumsum(self.sizes)[:-1])
+        return {n: p.reshape(s) for n, p, s in zip(self.names, pieces, self.shapes, strict=True)}
+
+
+class Sketch(SymbolNet):
+    """A symbol's name is the place where it was made: a memory's step, or "" outside."""
+
+    def __init__(self, network: Network, settings: Any, inputs: int, actions: int) -> None:
+        super().__init__(settings, actions)
+        self.found: dict[str, tuple[int, ...]] = {}
+        self.gains: dict[str, float] = {}
+        self.draws: dict[str, Draw] = {}
+        self.memory_size, self.place = 0, ""
+        try:
+            q = q_of(network(self, self.symbol(inputs)))
+        except TypeError as error:
+            if "does not support ufuncs" not in str(error):
+                raise
+            refuse("NumPy's functions on a tensor")
+        if self.width(q) != actions:
+            raise Mistake(
+                f"the network gives {q.width} Q-values for {actions} actions: end it with net.head"
+            )
+        if not self.found:
+            raise Mistake("the network has no weights to learn: give it a dense layer")
+        self.shapes = Shapes(tuple(self.found), tuple(self.found.values()))
+
+    def __getattr__(self, name: str) -> Any:
+        refuse(f"net.{name}, which does not exist")
+
+    def symbol(self, width: int) -> Symbol:
+        return Symbol(self, width, self.place)
+
+    def width(self, x: Tensor) -> int:
+        if not isinstance(x, Symbol):
+            raise Mistake(f"the network has {x!r} where a tensor is due")
+        if x.name != self.place:
+            raise Mistake(
+                "a tensor crosses into or out of a memory's step by itself: pass it in as the "
+                "memory's input, and out as its output"
+            )
+        return x.width
+
+    def declare(self, name: str, shape: tuple[int, ...]) -> None:
+        if self.found.setdefault(name, shape) != shape:
+            raise Mistake(
+                f"two layers are named {name!r}, with the shapes {self.found[name]} and {shape}: "
+                "give each its own name"
+            )
+
+    def dense(
+        self, name: str, x: Tensor, units: int, gain: float = 1, bias: bool | Draw = True
+    ) -> Symbol:
+        name = self.prefix + name
+        self.declare(name, (self.width(x), units))
+        self.gains[name] = gain
+        if bias:
+            self.declare(f"{name}.bias", (units,))
+        if callable(bias):
+            self.draws[f"{name}.bias"] = bias
+        return self.symbol(units)
+
+    def activate(self, function: str, x: Tensor) -> Symbol:
+        if function not in FUNCTIONS:
+            raise Mistake(f"net has no function {function!r}: choose from {', '.join(FUNCTIONS)}")
+        return self.norm(x)
+
+    def norm(self, x: Tensor) -> Symbol:
+        return self.symbol(self.width(x))
+
+    def mean(self, x: Tensor) -> Symbol:
+        return self.columns(x, 0, 1)
+
+    max, reciprocal = mean, norm
+
+    def join(self, *parts: Tensor) -> Symbol:
+        return self.symbol(sum(map(self.width, parts)))
+
+    def split(self, x: Tensor, parts: int) -> Sequence[Tensor]:
+        if self.width(x) % parts:
+            raise Mistake(f"net.split cannot cut a width of {x.width} into {parts} equal parts")
+        return super().split(x, parts)
+
+    def add(self, x: Symbol, y: Symbol) -> Symbol:
+        narrow, wide = sorted(map(self.width, (x, y)))
+        if narrow not in (1, wide):
+            raise Mistake(f"the network combines tensors of the widths {x.width} and {y.width}")
+        return self.symbol(wide)
+
+    multiply = add
+
+    def affine(self, x: Symbol, gain: Array | float, offset: Array | float) -> Symbol:
+        return self.norm(x)
+
+    def columns(self, x: Symbol, first: int, width: int) -> Symbol:
+        self.width(x)
+        return self.symbol(width)
+
+    def recur(self, cell: Cell, x: Tensor, gates: Sequence[str], parts: int = 1) -> Tensor:
+        if not hasattr(self.settings, "memory_units"):
+            raise Mistake(NEEDS_RECURRENT)
+        return super().recur(cell, x, gates, parts)
+
+    def carry(self, memory: Memory, x: Tensor) -> Symbol:
+        if self.place:
+            raise Mistake("a memory cannot be inside another's step: feed one into the other")
+        if not hasattr(self.settings, "sequence_length"):
+            raise Mistake(NEEDS_RECURRENT)
+        width, self.place = self.width(x), f"memory {self.memories}"
+        output, state = self.stored_step(memory, self.symbol(width), self.symbol(memory.size))
+        if self.width(state) != memory.size:
+            raise Mistake(f"a memory of {memory.size} numbers gave a next state of {state.width}")
+        width, self.place = self.width(output), ""
+        self.memory_size += memory.size
+        return self.symbol(width)
+
+    def first_weights(self, rng: Rng, span: int) -> Array:
+        """Random, with memories that last up to `span` steps."""
+        flat = np.zeros(sum(self.shapes.sizes), np.float32)
+        weights = self.shapes.views(flat)
+        for name, values in weights.items():
+            if values.ndim == 2:
+                normal = rng.standard_normal(values.shape, np.float32)
+                values[:] = normal * self.gains[name] / len(values) ** 0.5
+            elif name != f"{OUTPUT}.bias":
+                values[:] = rng.standard_normal(values.shape, np.float32) * 0.3
+        for name, draw in self.draws.items():
+            weights[name][:] = draw(rng, span)
+        return flat

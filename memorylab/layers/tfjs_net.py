@@ -1,0 +1,170 @@
+"""A network as a TensorFlow.js layers model: one step of (inputs, memory) -> (Q-values, memory).
+
+Only stock layers are used, so `tf.loadLayersModel` needs no code of ours. Its own GRU layer
+computes another variant of the cell, so cells are spelled out in Dense, Add and Multiply.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from core import Array, Saved
+from memorylab.layers import NORM_EPSILON, Draw, Memory, Network, q_of
+from memorylab.layers.symbols import Symbol, SymbolNet
+
+WEIGHTS_FILE = "weights.bin"
+TINY = 2.0**-60  # its square is still a float32
+
+
+class TfjsNet(SymbolNet):
+    """A symbol's name is that of the layer which gives it."""
+
+    def __init__(self, settings: Any, actions: int, learned: dict[str, Array], memory: int) -> None:
+        super().__init__(settings, actions)
+        self.learned = learned
+        self.layers: dict[str, dict[str, Any]] = {}
+        self.weights: dict[str, dict[str, Array]] = {}  # of each layer
+        self.memory, self.read = self.source("memory", memory), 0
+        self.states: list[Symbol] = []
+
+    def layer(
+        self,
+        kind: str,
+        inputs: Sequence[Symbol],
+        width: int,
+        weights: dict[str, Any] | None = None,
+        **config: Any,
+    ) -> Symbol:
+        names: list[str] = []
+        for x in inputs:  # a layer cannot take another twice, so it gets a copy
+            names.append(self.activate("linear", x).name if x.name in names else x.name)
+        name = config.setdefault("name", f"{kind.lower()}_{len(self.layers)}")
+        inbound = [[[source, 0, 0, {}] for source in names]] if names else []
+        self.layers[name] = {
+            "name": name,
+            "class_name": kind,
+            "config": config,
+            "inbound_nodes": inbound,
+        }
+        self.weights[name] = {key: np.asarray(w, "<f4") for key, w in (weights or {}).items()}
+        return Symbol(self, width, name)
+
+    def source(self, name: str, width: int) -> Symbol:
+        shape = [None, width]
+        return self.layer(
+            "InputLayer", [], width, name=name, batch_input_shape=shape, dtype="float32"
+        )
+
+    def reshape(self, x: Symbol, *shape: int) -> Symbol:
+        return self.layer("Reshape", [x], x.width, target_shape=shape)
+
+    def affine(self, x: Symbol, gain: Any, offset: Any, shift: Any = 0, **config: Any) -> Symbol:
+        """(x - shift) * gain + offset, which is what a trained batch normalisation does."""
+        values = {"gamma": gain, "beta": offset, "moving_mean": shift, "moving_variance": 0.5}
+        weights = {key: np.broadcast_to(value, x.width) for key, value in values.items()}
+        return self.layer("BatchNormalization", [x], x.width, weights, epsilon=0.5, **config)
+
+    def add(self, x: Symbol, y: Symbol) -> Symbol:
+        return self.layer("Add", [x, y], max(x.width, y.width))
+
+    def multiply(self, x: Symbol, y: Symbol) -> Symbol:
+        return self.layer("Multiply", [x, y], max(x.width, y.width))
+
+    def reciprocal(self, x: Symbol) -> Symbol:
+        """No stock layer divides, but normalising (x, -x, c, -c) does, by their spread s.
+
+        With a tiny c, s^2 = x^2 / 2. So the product of x / s and c / s is 2 c / x.
+        """
+        four = {"kernel": [[1, -1, 0, 0]], "bias": [0, 0, TINY, -TINY]}
+        spread = self.layer("Dense", [self.reshape(x, x.width, 1)], x.width, four, units=4)
+        plain = {"gamma": np.ones(4), "beta": np.zeros(4)}
+        divided = self.layer("LayerNormalization", [spread], x.width, plain, epsilon=TINY**2)
+
+        def pick(kernel: list[float]) -> Symbol:
+            weights = {"kernel": np.reshape(kernel, (4, 1)), "bias": [0]}
+            return self.reshape(self.layer("Dense", [divided], x.width, weights, units=1), x.width)
+
+        return pick([0.5, -0.5, 0, 0]) * pick([0, 0, 0.25 / TINY, -0.25 / TINY])
+
+    def dense(
+        self, name: str, x: Symbol, units: int, gain: float = 1, bias: bool | Draw = True
+    ) -> Symbol:
+        name = self.prefix + name
+        offset = self.learned[f"{name}.bias"] if bias else np.zeros(units)
+        return self.layer(
+            "Dense", [x], units, {"kernel": self.learned[name], "bias": offset}, units=units
+        )
+
+    def activate(self, function: str, x: Symbol) -> Symbol:
+        if function == "exp":  # exp(y) = sigmoid(y) / sigmoid(-y); y = x / 4 keeps both in range
+            root = self.sigmoid(x * 0.25) / self.sigmoid(x * -0.25)
+            return (root**2) ** 2
+        return self.layer("Activation", [x], x.width, activation=function)
+
+    def norm(self, x: Symbol) -> Symbol:
+        weights = {"gamma": np.ones(x.width), "beta": np.zeros(x.width)}
+        return self.layer("LayerNormalization", [x], x.width, weights, epsilon=NORM_EPSILON)
+
+    def mean(self, x: Symbol) -> Symbol:
+        return self.layer("GlobalAveragePooling1D", [self.reshape(x, x.width, 1)], 1)
+
+    def max(self, x: Symbol) -> Symbol:
+        return self.layer("GlobalMaxPooling1D", [self.reshape(x, x.width, 1)], 1)
+
+    def columns(self, x: Symbol, first: int, width: int) -> Symbol:
+        if width == x.width:
+            return x
+        cropping = [[first, x.width - first - width], [0, 0]]
+        image = self.layer("Cropping2D", [self.reshape(x, x.width, 1, 1)], width, cropping=cropping)
+        return self.layer("Flatten", [image], width)
+
+    def join(self, *parts: Symbol) -> Symbol:
+        if len(parts) == 1:
+            return parts[0]
+        return self.layer("Concatenate", parts, sum(part.width for part in parts), axis=-1)
+
+    def carry(self, memory: Memory, x: Symbol) -> Symbol:
+        output, state = self.stored_step(
+            memory, x, self.columns(self.memory, self.read, memory.size)
+        )
+        self.read += memory.size
+        self.states.append(state)
+        return output
+
+    def needed_for(self, outputs: list[Symbol]) -> list[str]:
+        """The layers that lead to these, in order. A model must have no others."""
+        needed = {x.name for x in outputs}
+        for name, layer in reversed(self.layers.items()):
+            if name in needed:
+                needed |= {source[0] for node in layer["inbound_nodes"] for source in node}
+        return [name for name in self.layers if name in needed]
+
+
+def convert(
+    network: Network, settings: Any, weights: Saved, actions: int, memory: int
+) -> tuple[dict[str, Any], bytes]:
+    """The content of model.json, and of its weights file."""
+    net = TfjsNet(settings, actions, weights["layers"], memory)
+    inputs = [net.source("inputs", len(weights["shift"]))]
+    q = q_of(network(net, net.affine(inputs[0], weights["gain"], 0, weights["shift"])))
+    outputs = [net.affine(q, weights["scale"], 0, name="q_values")]
+    if memory:
+        inputs.append(net.memory)
+        outputs.append(net.affine(net.join(*net.states), 1, 0, name="next_memory"))
+    names = net.needed_for(inputs + outputs)
+    topology = {
+        "name": "agent",
+        "layers": [net.layers[name] for name in names],
+        "input_layers": [[x.name, 0, 0] for x in inputs],
+        "output_layers": [[x.name, 0, 0] for x in outputs],
+    }
+    arrays = {f"{name}/{key}": w for name in names for key, w in net.weights[name].items()}
+    listed = [{"name": name, "shape": w.shape, "dtype": "float32"} for name, w in arrays.items()]
+    model = {
+        "format": "layers-model",
+        "generatedBy": "MemoryLab",
+        "modelTopology": {"class_name": "Model", "config": topology},
+        "weightsManifest": [{"paths": [WEIGHTS_FILE], "weights": listed}],
+    }
+    return model, b"".join(values.tobytes() for values in arrays.values())

@@ -1,0 +1,105 @@
+"""Calls a function many times, in local processes or on a Dask cluster."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any
+
+from memorylab.settings import process
+from memorylab.settings.errors import Failure, Mistake
+
+MOST_ON_WINDOWS = 61  # a pool there cannot wait for more
+Job = tuple[Any, ...]  # the arguments of one call
+Pool = tuple[Executor, Callable[[], bool]]  # and whether it is still there
+
+
+def local_workers(jobs: int | None) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    wanted = jobs or cores or 1
+    return min(wanted, MOST_ON_WINDOWS) if sys.platform == "win32" else wanted
+
+
+def start_worker() -> None:
+    process.claim()
+    os.dup2(2, 1)  # standard output is for the result alone
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
+
+    def follow_parent() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(1)
+
+    threading.Thread(target=follow_parent, daemon=True).start()
+
+
+@contextlib.contextmanager
+def local_pool(workers: int) -> Iterator[Pool]:
+    others = set(multiprocessing.active_children())
+    # A process forked after TensorFlow has run would hang.
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), start_worker)
+    try:
+        yield pool, lambda: True
+    finally:
+        for worker in set(multiprocessing.active_children()) - others:
+            worker.kill()
+        pool.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def cluster_pool(address: str) -> Iterator[Pool]:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise Mistake('--cluster needs Dask: pip install "dask[distributed]"') from error
+    try:
+        client = Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise Mistake(
+            f"no Dask scheduler answers at {address} ({error}): start one first"
+        ) from error
+    with client:
+        if not client.nthreads():
+            print(f"Waiting for a worker: dask worker {address} --nthreads 1", file=sys.stderr)
+        yield client.get_executor(pure=False), lambda: client.status == "running"
+
+
+def finish(
+    work: Callable[..., Any], todo: Sequence[Job], jobs: int | None, cluster: str | None
+) -> Generator[tuple[Job, Future[Any]], None, None]:
+    """Each call as it ends. Dask repeats a dead worker's calls; for local ones we do that here."""
+    waiting, workers = deque(todo), local_workers(jobs)
+    while waiting:
+        running: dict[Future[Any], Job] = {}
+        suspects: list[Job] = []
+        with (
+            cluster_pool(cluster) if cluster else local_pool(min(workers, len(waiting))) as (
+                pool,
+                there,
+            )
+        ):
+            while running or (waiting and not suspects):
+                with contextlib.suppress(BrokenProcessPool):
+                    while waiting and (cluster or len(running) < workers):
+                        future = pool.submit(work, *waiting[0])
+                        running[future] = waiting.popleft()
+                if not running:
+                    break
+                done = wait(running, 1, FIRST_COMPLETED).done
+                if not there() or any(future.cancelled() for future in done):
+                    raise Failure(
+                        f"the Dask scheduler at {cluster} was lost. Finished runs are kept: "
+                        "start it again, and the same command does the rest"
+                    )
+                for future in done:
+                    if isinstance(future.exception(), BrokenProcessPool) and len(todo) > 1:
+                        suspects.append(running.pop(future))
+                    else:
+                        yield running.pop(future), future
+        for suspect in suspects:  # alone, so that only a call which kills its process fails
+            yield from finish(work, [suspect], 1, None)

@@ -1,0 +1,121 @@
+"""A batch of a Gymnasium task's instances, stepped one by one.
+
+Gymnasium's own vector classes hide or share the last observation of an episode.
+"""
+
+import sys
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from core import Array, Picture, Rng, picture_of_numbers
+from memorylab.settings.errors import Mistake
+from memorylab.tasks.gym_supply import Supply
+from memorylab.tasks.identity import Environment
+from memorylab.tasks.problem import Copies
+from memorylab.tasks.spaces import Spaces
+
+
+def numbers_from(what: str, values: list[Any]) -> Array:
+    """One float for each value, which may be a number or an array of one."""
+    try:
+        if not any(value is None for value in values):
+            return np.array(values, float).reshape(len(values))
+    except (TypeError, ValueError):
+        pass  # perhaps only some of them are arrays
+    for value in values:
+        if np.size(value) != 1 or np.asarray(value).dtype.kind not in "biuf":
+            raise Mistake(f"the task's step gave {value!r} as {what}: it must be one number")
+    return np.array([np.asarray(value).item() for value in values], float)
+
+
+def mask_of(env: Environment | None, observation: Any, info: Any) -> Any:
+    """The action mask, wherever the task keeps it. Give `env` if it has `action_masks`."""
+    mask = info.get("action_mask") if isinstance(info, dict) else None
+    if mask is None and env is not None:
+        mask = env.get_wrapper_attr("action_masks")()
+    if mask is None and isinstance(observation, dict):
+        mask = observation.get("action_mask")
+    return mask
+
+
+class GymCopies(Copies):
+    def __init__(
+        self,
+        supply: Supply,
+        envs: list[Environment],
+        spaces: Spaces,
+        horizon: int,
+        rng: Rng,
+        lent: bool = False,
+    ) -> None:
+        """An instance that is `lent` to evaluations gets a new seed for each episode."""
+        self.supply, self.envs, self.spaces, self.horizon = supply, envs, spaces, horizon
+        self.size, self.rng, self.lent = len(envs), rng, lent
+        self.flat = np.zeros((self.size, len(spaces.levels)), spaces.dtype)
+        self.legal = np.ones((self.size, spaces.actions), bool)
+        self.given: list[Any] = [None] * self.size
+        self.time = np.zeros(self.size, int)
+        self.has_masks = envs[0].has_wrapper_attr("action_masks")
+        self.draws = "rgb_array" in envs[0].metadata.get("render_modes", ())
+        self.reset(np.ones(self.size, bool), seeded=True)
+
+    def record(self, row: int, observation: Any, info: Any) -> list[Array]:
+        self.given[row] = observation
+        if info or self.has_masks or isinstance(observation, dict):
+            mask = mask_of(self.envs[row] if self.has_masks else None, observation, info)
+            if mask is not None:
+                self.legal[row] = self.spaces.legal(mask)
+        return self.spaces.read(observation)
+
+    def reset(self, rows: Array, seeded: bool) -> None:
+        self.time[rows], self.legal[rows], seen = 0, True, []
+        for row in np.flatnonzero(rows).tolist():
+            env = self.envs[row]
+            first = self.supply.reset(env, int(self.rng.integers(2**31))) if seeded else env.reset()
+            seen.append(self.record(row, *first))
+        self.flat[rows] = self.spaces.flatten(seen)
+
+    def restart(self, rows: Array) -> None:
+        self.reset(rows, seeded=self.lent)
+
+    def advance(self, action: Array, rows: Array) -> tuple[Array, Array, Array]:
+        chosen, seen, rewards, endings = action.tolist(), [], [], []
+        self.legal[rows] = True
+        for row in np.flatnonzero(rows).tolist():
+            observation, paid, ended, cut, info = self.envs[row].step(
+                self.spaces.action(chosen[row])
+            )
+            seen.append(self.record(row, observation, info))
+            rewards.append(paid)
+            endings.append(1 if ended else 2 if cut else 0)
+        reward, ending = np.zeros(self.size), np.zeros(self.size, int)
+        self.flat[rows] = self.spaces.flatten(seen)
+        reward[rows], ending[rows] = numbers_from("the reward", rewards), endings
+        self.time += rows
+        terminated = ending == 1
+        return (
+            reward,
+            terminated,
+            (ending == 2) | (rows & (self.time >= self.horizon) & ~terminated),
+        )
+
+    def observe(self, rows: Array | slice = slice(None)) -> tuple[Array, Array]:
+        return self.flat[rows].copy(), self.legal[rows].copy()
+
+    def observation(self, row: int) -> Any:
+        return self.given[row]
+
+    def pictures(self) -> tuple[Array | None, Picture]:
+        try:
+            frame: Any = self.envs[0].render() if self.draws else None
+        except gymnasium.error.DependencyNotInstalled as error:
+            raise Mistake(f"this task cannot be drawn: {error}") from error
+        if self.draws and np.ndim(frame) not in (2, 3):
+            gave = type(frame).__name__.replace("Type", "")
+            print(
+                f"The task's render() gave {gave}, not an image: it is left out.", file=sys.stderr
+            )
+            self.draws = False
+        return np.asarray(frame) if self.draws else None, picture_of_numbers(self.flat[0])

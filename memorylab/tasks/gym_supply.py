@@ -1,0 +1,180 @@
+"""Instances of a Gymnasium task, from its id, from a function, or as copies of one instance."""
+
+import copy
+import inspect
+import random
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import load_env_creator
+
+from memorylab.settings.errors import Mistake
+from memorylab.tasks.identity import Environment, layers_of, marks
+
+Source = str | Environment | Callable[[], Environment]
+GENERATORS = np.random.Generator, np.random.RandomState, random.Random
+
+
+def lacks(function: Callable[..., Any], arguments: dict[str, Any]) -> str | None:
+    """Why a function cannot be called with these, if it cannot."""
+    try:
+        inspect.signature(function).bind(**arguments)
+    except TypeError as error:
+        return str(error)
+    return None
+
+
+def make_registered(name: str, drawn: bool = False) -> Environment:
+    spec = gymnasium.spec(name.rpartition(":")[2])
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # older versions are fine
+            creator: Any = spec.entry_point
+            creator = load_env_creator(creator) if isinstance(creator, str) else creator
+            if why := lacks(creator, spec.kwargs):
+                raise Mistake(
+                    f"cannot make the task {name!r}, as its constructor is {why}: register it "
+                    "with `kwargs`, or give memorylab.train a function that makes it"
+                )
+            mode: Any = {"render_mode": "rgb_array"}
+            mode = mode if drawn and not lacks(creator, spec.kwargs | mode) else {}
+            return gymnasium.make(spec.id, disable_env_checker=True, **mode)
+    except (gymnasium.error.Error, ModuleNotFoundError) as error:
+        raise Mistake(f"cannot make the task {name!r}: {error}") from error
+
+
+def check(env: Any) -> Environment:
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise Mistake("this is a vector of environments: give one, and set copies")
+    if not isinstance(env, gymnasium.Env):
+        old = any(kind.__module__.startswith("gym.") for kind in type(env).__mro__)
+        why = "is from the old gym package" if old else "is not a task"
+        raise Mistake(f"{type(env).__name__} {why}: it must extend gymnasium.Env")
+    for layer in layers_of(env):
+        if getattr(type(layer), "update_running_mean", None) and layer.update_running_mean:  # type: ignore[attr-defined]
+            raise Mistake(
+                f"{type(layer).__name__} keeps changing its statistics, which a run cannot save, "
+                "so the agent would play on other numbers than it was graded on: remove it, as "
+                "our networks rescale inputs and rewards, or set its update_running_mean to False"
+            )
+    return env
+
+
+def duplicate(env: Environment) -> Environment:
+    try:
+        twin = copy.deepcopy(env)
+    except Exception as error:  # locks, pointers, sockets and files each raise their own kind
+        raise Mistake(
+            f"the environment cannot be copied ({error}): pass a function that makes one, "
+            "or set copies=1 to learn on this one alone"
+        ) from error
+    # EzPickle builds a copy anew from its constructor's arguments, and loses what was set since.
+    for old, new in zip(layers_of(env), layers_of(twin), strict=False):
+        if type(old).__getstate__ is not object.__getstate__:
+            for name, value in vars(old).items():
+                if inspect.isfunction(value) or marks({"value": value}):
+                    vars(new)[name] = copy.deepcopy(value)
+    return twin
+
+
+def tied_to_itself(env: Environment) -> bool:
+    """A copy keeps the functions that it holds, so one that names the original would read that."""
+    layers = layers_of(env)
+    functions = [v for layer in layers for v in vars(layer).values() if inspect.isfunction(v)]
+    for function in functions:
+        found = inspect.getclosurevars(function)
+        named = [*found.nonlocals.values(), *found.globals.values(), *(function.__defaults__ or ())]
+        if any(
+            value is layer or getattr(value, "env", None) is layer
+            for value in named
+            for layer in layers
+        ):
+            return True
+    return False
+
+
+def generators_in(thing: Any, depth: int = 3) -> Iterator[Any]:
+    if isinstance(thing, GENERATORS):
+        yield thing
+    elif depth and not (inspect.ismodule(thing) or callable(thing)):
+        inner = thing if isinstance(thing, dict | list | tuple) else getattr(thing, "__dict__", ())
+        for value in (
+            (inner.values() if isinstance(inner, dict) else inner) if len(inner) < 200 else ()
+        ):
+            yield from generators_in(value, depth - 1)
+
+
+def reseed(generators: list[Any], seed: int) -> None:
+    """A generator that `reset` leaves alone would give every instance the same luck."""
+    for number, generator in enumerate(generators, 1):
+        if isinstance(generator, np.random.Generator):
+            bits = generator.bit_generator
+            bits.state = type(bits)([seed, number]).state
+        else:
+            generator.seed((seed + 7919 * number) % 2**32)
+
+
+class Supply:
+    """Opens instances, and closes those that it opened."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.opened: list[Environment] = []
+        self.why_single: str | None = None  # set if a second instance would disturb the first
+        self.generators: dict[int, list[Any]] = {}
+        if isinstance(source, str) or inspect.isclass(source) or inspect.isroutine(source):
+            if not isinstance(source, str) and (why := lacks(source, {})):
+                raise Mistake(
+                    f"cannot make the task, as the call is {why}: give an instance, or a "
+                    "function with no arguments that makes one"
+                )
+        elif not callable(source):
+            check(source)
+        self.first = self.open_first()
+
+    def open_first(self) -> Environment:
+        if not isinstance(self.source, gymnasium.Env):
+            return self.open()
+        if tied_to_itself(self.source):
+            self.why_single = "a function in the environment refers to this very instance"
+            return self.source
+        try:
+            return self.open()
+        except Mistake:  # it will do for copies=1, and `open` explains itself for more
+            return self.source
+
+    def open(self, drawn: bool = False) -> Environment:
+        source = self.source
+        if isinstance(source, gymnasium.Env):
+            env = duplicate(source)
+        else:
+            env = check(make_registered(source, drawn) if isinstance(source, str) else source())
+            if any(env.unwrapped is other.unwrapped for other in self.opened):
+                self.opened.clear()  # the function hands out one instance, which is the caller's
+                self.source = env
+                self.first = self.open_first()
+                return self.open()
+        self.opened.append(env)
+        return env
+
+    def reopen(self, drawn: bool) -> Environment:
+        """The first instance, made again if it must draw."""
+        if drawn and isinstance(self.source, str):
+            self.close()
+            self.first = self.open(drawn)
+        return self.first
+
+    def reset(self, env: Environment, seed: int) -> Any:
+        if id(env) not in self.generators:
+            found = {id(g): g for layer in layers_of(env) for g in generators_in(layer)}
+            self.generators[id(env)] = list(found.values())
+        reseed(self.generators[id(env)], seed)
+        return env.reset(seed=seed)
+
+    def close(self) -> None:
+        self.generators.clear()
+        while self.opened:
+            self.opened.pop().close()

@@ -1,0 +1,89 @@
+"""Tells whether two tasks are the same one, by what they hold and what they do."""
+
+import contextlib
+import hashlib
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import wrappers
+
+Environment = gymnasium.Env[Any, Any]
+# These watch a task, or set the limit, which is compared by itself.
+PASSIVE = wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, wrappers.TimeLimit
+PASSIVE += wrappers.RecordEpisodeStatistics, wrappers.RecordVideo  # type: ignore[assignment]
+SCALARS = bool, int, float, str, bytes, np.generic, type(None)
+NOT_THE_TASK = {"render_mode", "metadata", "spec", "seed", "verbose"}
+
+
+class NotPlain(Exception):
+    """It holds more than numbers, text and containers of those."""
+
+
+def feed(total: Any, value: Any, depth: int = 0) -> None:
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        if value.dtype.kind in "biuf":  # to 4 digits, as machines may round differently
+            fraction, exponent = np.frexp(value.astype(float) * np.pi)
+            value = np.stack([fraction.round(4) + 0, exponent])
+        total.update(value.tobytes())
+    elif isinstance(value, SCALARS):
+        total.update(repr(value.item() if isinstance(value, np.generic) else value).encode())
+    elif isinstance(value, dict | list | tuple | set | frozenset | range) and depth < 8:
+        items = value.items() if isinstance(value, dict) else value
+        for item in sorted(items, key=repr) if isinstance(value, set | frozenset) else items:
+            feed(total, item, depth + 1)
+    else:
+        raise NotPlain
+    total.update(b",")
+
+
+def digest(value: Any) -> str:
+    """A short hash of plain data."""
+    feed(total := hashlib.sha256(), value)
+    return total.hexdigest()[:12]
+
+
+def layers_of(env: Environment) -> list[Environment]:
+    """Its wrappers, outermost first, and then the task itself."""
+    return [env, *layers_of(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+
+
+def marks(values: dict[str, Any]) -> dict[str, str]:
+    """A hash of each public value that is plain data."""
+    found = {}
+    for name, value in values.items():
+        if name not in NOT_THE_TASK and not name.startswith("_"):
+            with contextlib.suppress(NotPlain):
+                found[name] = digest(value)
+    return found
+
+
+def attributes(env: Environment, scalars_only: bool = False) -> dict[str, str]:
+    """The marks of a task and of its wrappers."""
+    active = [layer for layer in layers_of(env) if not isinstance(layer, PASSIVE)]
+    found = {"wrappers": ", ".join(type(layer).__name__ for layer in active[:-1])}
+    for layer in active:
+        own = {k: v for k, v in vars(layer).items() if isinstance(v, SCALARS) or not scalars_only}
+        found |= {f"{type(layer).__name__}.{name}": mark for name, mark in marks(own).items()}
+    return found
+
+
+def differences(first: dict[str, str], second: dict[str, str]) -> list[str]:
+    """Among the marks that both have."""
+    return [name for name in first if second.get(name, first[name]) != first[name]]
+
+
+@contextlib.contextmanager
+def shared_generators_kept(seed: int | None = None) -> Iterator[None]:
+    """Put `np.random` and `random` back afterwards. With a seed, tasks that use them repeat."""
+    before = np.random.get_state(), random.getstate()  # noqa: NPY002
+    if seed is not None:
+        np.random.seed(seed)  # noqa: NPY002
+        random.seed(seed)
+    try:
+        yield
+    finally:
+        np.random.set_state(before[0])  # noqa: NPY002
+        random.setstate(before[1])

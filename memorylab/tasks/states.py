@@ -1,0 +1,48 @@
+"""Batches of a world's states: joining them, and telling their rows apart."""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from core import Array, Env, State
+
+
+@cache
+def odd_numbers(n: int) -> Array:
+    return np.random.default_rng(0).integers(2**64, size=(2, n), dtype=np.uint64) | np.uint64(1)
+
+
+def fingerprints(*columns: Array) -> Array:
+    """A 64-bit hash of each row, taken across arrays of any type."""
+    n = len(columns[0])
+    rows = (np.ascontiguousarray(c).reshape(n, math.prod(c.shape[1:])) for c in columns)
+    raw = [part.view(np.uint8) for part in rows]
+    padding = np.zeros((n, -sum(part.shape[1] for part in raw) % 8), np.uint8)
+    words = np.concatenate([*raw, padding], axis=1).view(np.uint64)
+    mix, weigh = odd_numbers(words.shape[1])
+    words *= mix
+    words ^= words >> np.uint64(32)
+    total = words @ weigh + mix[0]
+    return (total ^ (total >> np.uint64(29))) * weigh[0]  # mixed again, as the solver sums them
+
+
+def state_fingerprints(state: State) -> Array:
+    return fingerprints(*(state[name] for name in sorted(state)))
+
+
+def looks(env: Env, state: State) -> Array:
+    """A hash of each row's observation. Adding 0 turns -0.0, which looks like 0.0, into that."""
+    return fingerprints(env.observe(state) + 0)
+
+
+def state_bytes(state: State) -> int:
+    return sum(values[:1].nbytes for values in state.values())
+
+
+def join(states: list[State]) -> State:
+    return {name: np.concatenate([state[name] for state in states]) for name in states[0]}
+
+
+def copy(state: State) -> State:
+    return {name: values.copy() for name, values in state.items()}

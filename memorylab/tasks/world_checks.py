@@ -1,0 +1,123 @@
+"""Holds a world to the contract of `core.Env`, on which every exact answer rests."""
+
+import pickle
+import random
+from typing import Any
+
+import numpy as np
+
+from core import Array, Env, State, count, take
+from memorylab.settings.errors import Mistake
+from memorylab.tasks.states import copy, state_bytes, state_fingerprints
+
+STEPS = 10  # of random play; the solver and the verdict check the states further on
+Effects = dict[str, list[Array]]  # what each method returned
+
+
+def shared_generators() -> bytes:
+    """The state of `np.random` and of `random`, which a draw from either changes."""
+    return pickle.dumps((np.random.get_state(), random.getstate()))  # noqa: NPY002
+
+
+def alike(first: list[Array], second: list[Array]) -> bool:
+    """Equal, but for the rounding that may differ with the size of a batch."""
+    return all(
+        np.array_equal(a, b) or (a.shape == b.shape and np.allclose(a, b, 1e-6, 0, equal_nan=True))
+        for a, b in zip(first, second, strict=True)
+    )
+
+
+def check_state(who: str, state: Any, rows: int | None = None) -> None:
+    if not (isinstance(state, dict) and state):
+        raise Mistake(f"{who} must give a state: a dict of NumPy arrays")
+    for name, values in state.items():
+        if not isinstance(values, np.ndarray) or not values.ndim or values.dtype == object:
+            raise Mistake(f"{who} gave {name!r} as {values!r}: make it a NumPy array of rows")
+        if len(values) != (rows := rows or len(values)) or not rows:
+            raise Mistake(f"{who} gave {len(values)} rows of {name!r}, where {rows} were due")
+
+
+def effects(env: Env, state: State, action: Array) -> tuple[State, Effects]:
+    """One step, with the shape of all that comes back checked."""
+    name, n = type(env).__name__, len(action)
+    result = env.transition(copy(state), action.copy())
+    if not (isinstance(result, tuple) and len(result) == 3):
+        raise Mistake(f"{name}.transition must return (state, reward, ended)")
+    after, *numbers = result
+    check_state(f"{name}.transition", after, n)
+    if odd := after.keys() ^ state.keys():
+        raise Mistake(f"{odd.pop()!r} is in only one of {name}'s start and its next state")
+    for what, values in zip(("reward", "ended"), numbers, strict=True):
+        if values is None or np.shape(values) not in ((), (n,)):
+            raise Mistake(f"{name}.transition must give {what} with one number for each row")
+    seen, final = env.observe(after), env.deadline_reward(after)
+    if not isinstance(seen, np.ndarray) or seen.shape[:1] != (n,):
+        raise Mistake(f"{name}.observe must give a NumPy array with one row for each state")
+    return after, {
+        "transition": [*map(after.get, state), *(np.broadcast_to(v, n) for v in numbers)],  # type: ignore[list-item]
+        "observe": [seen],
+        "deadline_reward": [] if final is None else [np.broadcast_to(final, n)],
+    }
+
+
+def check_step(env: Env, state: State, action: Array) -> State:
+    """Refuse rules that give a row anything but one result. Returns the next state."""
+    name, before = type(env).__name__, shared_generators()
+    after, once = effects(env, state, action)
+    rows = np.arange(len(action))[:0:-1] if len(action) > 1 else [0]  # another order and size
+    again = effects(env, take(state, rows), action[rows])[1]
+    odd = [key for key in once if not alike([values[rows] for values in once[key]], again[key])]
+    drew = shared_generators() != before
+    if odd and not drew and alike(once[odd[0]], effects(env, state, action)[1][odd[0]]):
+        raise Mistake(
+            f"{name}.{odd[0]} gives a row another result in another batch, so it mixes rows or "
+            "has chance in it: treat each row by itself, and leave chance to `start`"
+        )
+    if odd or drew:
+        raise Mistake(
+            f"{name}.{odd[0] if odd else 'transition or observe'} has chance in it, so no grade "
+            "would be exact: draw all chance in `start(rng, n)` and keep it in the state "
+            '(docs/extending.md, "Chance"), or learn it as a Gymnasium task'
+        )
+    return after
+
+
+def check_starts(env: Env) -> State:
+    """Returns some starts."""
+    name, listed = type(env).__name__, env.starts()
+    if listed is not None:
+        check_state(f"{name}.starts", listed)
+        if not alike([*listed.values()], [*(env.starts() or {}).values()]):
+            raise Mistake(f"{name}.starts has chance in it: list them all, or write `start`")
+    elif type(env).start is Env.start:
+        raise Mistake(f"{name} needs `starts` or `start`")
+    check_state(f"{name}.start", one := env.start(np.random.default_rng(0), 1), 1)
+    n = int(np.clip(2**16 // state_bytes(one), 8, 128))
+    drawn, again = (env.start(np.random.default_rng(0), n) for _ in range(2))
+    check_state(f"{name}.start", drawn, n)
+    if not alike([*drawn.values()], [*again.values()]):
+        raise Mistake(f"{name}.start does not repeat for one seed: draw from the `rng` it is given")
+    if listed is not None:
+        cast = {key: drawn[key].astype(listed[key].dtype) for key in listed if key in drawn}
+        if not set(state_fingerprints(cast).tolist()) <= set(state_fingerprints(listed).tolist()):
+            raise Mistake(
+                f"{name}.start draws a state that `starts` does not list, so it would be graded "
+                "on other starts than it learns on: list them all, or let `starts` return None"
+            )
+    return drawn
+
+
+def check_world(env: Env) -> Array:
+    """Returns the observations of a few random steps, in a type that holds them all."""
+    if not isinstance(getattr(env, "actions", None), tuple | list):
+        raise Mistake(f'{type(env).__name__} needs the names of its actions: actions = ("a", "b")')
+    rng, state, seen = np.random.default_rng(0), check_starts(env), []
+    for _ in range(min(env.horizon, STEPS)):
+        action = rng.integers(len(env.actions), size=count(state))
+        after = check_step(env, state, action)
+        seen += [env.observe(state), env.observe(after)]
+        ended = np.broadcast_to(env.transition(state, action)[2], len(action))
+        if ended.all():
+            break
+        state = take(after, ended == 0)
+    return np.concatenate(seen)
