@@ -23,6 +23,9 @@ def preset(kind: str, task: Maze | Gem) -> dict[str, Any]:
         steps = task.size**4 * (8000 if kind == "table" else 1200)
         settings |= {"copies": 500 if kind == "table" else 100, "hold": 1}
     settings |= budget(steps)
+    if kind == "table" and isinstance(task, Maze) and task.tiles.size > 100:
+        del settings["epsilon_spread"]  # only copies that hardly explore get to the far cells
+        settings |= {"learning_rate": 1, "copies": 100}
     if kind == "table":
         return settings | {"learning_rate_decay": 0.1}
     settings |= {"n_step": 4, "trace": 0.7, "learning_rate": 0.003, "learning_rate_decay": 0.03}

@@ -1,6 +1,7 @@
 """A Q table that grows as new inputs are met: the storage that agt_q and agt_sarsa share."""
 
 from itertools import repeat
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from memorylab.settings import MAX_BYTES, TableSettings
 from memorylab.settings.errors import Failure
 from memorylab.tasks.inputs import Inputs
 
+SHORT_EPISODE = 30
 INDEX_BYTES = 140  # what Python's dict spends on an entry, beside the key itself
 
 
@@ -20,6 +22,18 @@ def keys_of(inputs: Array) -> list[bytes]:
 class TableAgent(Agent):
     kind = "table"
     Settings = TableSettings
+
+    @classmethod
+    def defaults(cls, episode_length: int, inputs: int) -> dict[str, Any]:
+        """Random play seldom gets far in a long episode, so there the table seeks what is new.
+
+        A tiny first value fades as a move is tried, and is too small to bias any reward. So until
+        one is found, greedy play heads for untried moves, and the copies that explore least get
+        there. SARSA is left out, as it would then learn the values of a mix of policies.
+        """
+        if cls.on_policy or episode_length <= SHORT_EPISODE:
+            return {}
+        return {"initial_q": 1e-100, "epsilon_spread": 0.01, "rare_inputs": False}
 
     def __init__(self, settings: TableSettings, inputs: Inputs, rng: Rng) -> None:
         super().__init__(settings, inputs, rng)

@@ -1,4 +1,9 @@
 import os
+import shutil
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -24,3 +29,44 @@ def need():
         return present
 
     return check
+
+
+@pytest.fixture(scope="module")
+def browser(need):
+    from playwright.sync_api import sync_playwright
+
+    need(Path(os.environ.get("TFJS", "")).is_file(), "TFJS is not the path of a tf.min.js")
+    path = need(shutil.which("chromium"), "there is no chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens a folder as a phone would. The local library answers for the remote one."""
+    from playwright.sync_api import expect
+
+    server = ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    )
+    threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+    page = browser.new_page(viewport={"width": 360, "height": 740}, has_touch=True)
+    page.errors = []
+    page.on("console", lambda line: line.type == "error" and page.errors.append(line.text))
+    page.on("pageerror", lambda error: page.errors.append(str(error)))
+
+    def go(folder="web", online=True, works=True):
+        def answer(route):
+            headers = {"Access-Control-Allow-Origin": "*"}
+            route.fulfill(path=os.environ["TFJS"], headers=headers) if online else route.abort()
+
+        page.route(lambda url: url.startswith("https:"), answer)
+        page.goto(f"http://127.0.0.1:{server.server_port}/{Path(folder).as_posix()}/")
+        if works:
+            expect(page.locator("#game")).to_be_visible(timeout=15_000)
+        return page
+
+    yield go
+    page.close()
+    server.shutdown()
+    server.server_close()

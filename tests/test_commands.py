@@ -27,9 +27,9 @@ def test_learn_more_eval_graph_anime():
     )
     assert sim("corridor q L8g23v m --steps 1000 --json").json["steps"] == 4000
 
-    files = {file: file.read_bytes() for file in Path(first["run"]).iterdir()}
+    files = {file: file.read_bytes() for file in Path(first["run"]).rglob("*.*")}
     assert sim("corridor q L8g23v E --json").json["optimal_return"] == 1
-    assert files == {file: file.read_bytes() for file in Path(first["run"]).iterdir()}
+    assert files == {file: file.read_bytes() for file in Path(first["run"]).rglob("*.*")}
     with Path(first["run"], "history.csv").open() as history:
         assert [int(row["steps"]) for row in csv.DictReader(history)] == list(range(0, 4001, 250))
 
@@ -145,6 +145,9 @@ def test_usage(world):
         ("gym qnet Pendulum-v1 L", "continuous actions"),
         ("gym qnet CartPol-v1 L", "did you mean CartPole-v1"),
         ("gym qnet nowhere:Env-v0 L", "cannot import"),
+        ("corridor q L8g23 L --set patience=5", "patience would have no effect"),
+        ("corridor q L8g23 L --set random_starts=1", "random_starts would have no effect"),
+        ("corridor q L8g23 S --set gamma=0.5 --vary gamma=0.6,0.7", "both"),
         # Limits
         ("swamptour q ruin_1swamp L --set size=5000", "100"),
         ("recall gru chain10 L --set delay=99999999", "100000"),
@@ -189,6 +192,8 @@ def test_a_config_as_people_save_it(text):
         (b"\ngamma = 0,5", ("line 2", "decimal point")),
         (CLEAN.encode("utf-16"), ("UTF-8",)),
         (b"gama = 1", ("gama", "gamma")),
+        (b"gamma = .9", ("digit on each side",)),
+        (b"gamma = 0.9\nGAMMA = 0.5", ("twice",)),
     ],
 )
 def test_an_unclear_config_is_explained(content, words):
@@ -221,11 +226,92 @@ def test_only_a_network_that_learns_loads_tensorflow():
     memorylab.train("gru", "L8g23", steps=50, xla=False)
     script = f"""
 import sys; sys.path.insert(0, {str(ROOT)!r})
-from memorylab import cli
 from memorylab import load
+from memorylab.cli.arguments import dispatch
 for line in "", "q L8g23 L --steps 99", "gru L8g23 G", "gru L8g23 E", "gru L8g23 X":
     dispatch("corridor", line.split())
 load("agt_data/corridor/L8g23/gru").act([0] * 8)
 assert "tensorflow" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ("field_length=20", "length"),
+        ("goal_candidate=3,4", "goals"),
+        ("pos_start=1", "start_at"),
+        ("reward_goal=2", "goal_reward"),
+        ("reward_fail=-1", "fail_reward"),
+        ("reward_move=-1", "move_reward"),
+        ("step_until_goal_hidden=2", "hide_after"),
+        ("AGT_EPSILON=0.4", "epsilon"),
+        ("N_STEP=3000", "--steps"),
+        ("n_step=5000", "--steps"),
+    ],
+)
+@pytest.mark.parametrize("agent", ["q", "gru"])
+def test_memoryrls_names_lead_to_ours(agent, theirs, ours):
+    refused(sim(f"corridor {agent} L8g23 L --set {theirs}"), f" {ours}")
+    assert f"`{ours}`" in (ROOT / "docs/memoryrl.md").read_text()
+
+
+OWN_WORLD = """
+import enum
+from env_corridor import Corridor
+
+class Named(Corridor):
+    Label: str = "As Typed"
+
+class TaskType(enum.Enum):
+    first = Named(length=20, goals=range(10, 20))
+    my_task = Named(length=20, goals=list(range(10, 20)))
+"""
+
+
+def test_a_task_gets_the_same_settings_by_command_by_name_and_as_an_object():
+    def settings(result):
+        return checkpoint(result["run"])["settings"]
+
+    by_command = sim("corridor q L8g67 L --steps 10 --json").json
+    assert settings(by_command)["copies"] == 10
+    for task in ("l8g67", catalog.tasks("corridor")["L8g67"]):
+        assert settings(memorylab.train("q", task, steps=10)) == settings(by_command)
+
+    Path("env_ownworld.py").write_text(OWN_WORLD)
+    Path("env_unrelated.py").write_text("raise SystemExit")
+    Path("sim_ownworld.py").write_text("def preset(kind, task):\n    return {'copies': 3}")
+    result = memorylab.train("q", "my_task", steps=10, label="Other Text")
+    assert (Path(result["run"]).parts[1:3], settings(result)["copies"]) == (
+        ("ownworld", "my_task"),
+        3,
+    )
+    assert checkpoint(result["run"])["task_settings"]["Label"] == "Other Text"
+
+
+def test_paths_are_taken_and_printed_as_typed(monkeypatch):
+    monkeypatch.setenv("HOME", str(Path("home").resolve()))
+    monkeypatch.setenv("USERPROFILE", str(Path("home").resolve()))
+    sim("corridor q L8g23 L --steps 10 --dir=~/x")
+    assert os.listdir() == ["home"]
+    for folder in ("-d", "two  spaces"):
+        printed = sim("corridor q L8g23 E", f"--dir={folder}").err.partition("first run ")[2]
+        assert sim("corridor " + printed.split(" ", 2)[2], "--steps=10").status == 0
+        assert sim("corridor q L8g23 E", f"--dir={folder}").status == 0
+
+
+@pytest.mark.parametrize(
+    "maze", ['"""\n ..G\n S.#\n... \n"""', '"""\n ..G\n S.#\n...\n"""', '[" ..G", "S.. "]']
+)
+def test_spaces_that_might_be_floor_are_refused(maze):
+    Path("a.toml").write_text(f"maze = {maze}")
+    refused(sim("gridworld q maze3x4 L --config a.toml"), "spaces")
+
+
+def test_help_puts_the_few_settings_first():
+    out = sim("corridor --help").out
+    first = out.partition("settings, start with these:")[2].partition("\n\n")[0]
+    assert "gamma" in first
+    assert len(first.splitlines()) < 10
+    assert all(f"\n  {key} " in out for key in ("goals", "priority_beta", "initial_q"))

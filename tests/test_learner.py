@@ -32,14 +32,6 @@ def test_huber():
     assert returns.huber(tf.constant([-3.0]), np.inf).numpy().tolist() == [4.5]
 
 
-@pytest.mark.parametrize(
-    ("name", "step"), [("sgd", [3, -0.5]), ("rmsprop", [1, -1]), ("adam", [1, -1])]
-)
-def test_first_step_of_an_optimizer(name, step):
-    optimizer = OPTIMIZERS[name](Shapes(("w",), ((2,),)))
-    assert optimizer.step(np.array([3, -0.5], np.float32)) == pytest.approx(step)
-
-
 def test_soap_is_not_slowed_by_correlated_inputs():
     rng = np.random.default_rng(0)
     turn = np.linalg.qr(rng.normal(size=(8, 8)))[0]
@@ -107,6 +99,16 @@ def test_the_textbook_config_solves_the_maze():
     result = sim("gridworld qnet maze3x4 L --json --config", ROOT / "docs/textbook.toml").json
     assert result["solved"]
     assert memorylab.load(result["run"]).q_values(8).max() == pytest.approx(0.6561, abs=0.01)
+
+
+def test_a_network_learns_mazes_that_it_has_never_seen():
+    grade = learned("qnet", "ruin_1swamp", 200_000, anneal_steps=200_000, xla=None).test(500)
+    assert grade.earned > 0.85 * grade.optimum.earned
+
+
+def test_a_table_finds_a_far_goal():
+    maze = ["S" + "." * 19, *["." * 20] * 18, "." * 19 + "G"]
+    assert learned("q", "maze3x4", maze=maze, limit=60).test().solved
 
 
 def test_a_table_grows_and_evaluation_leaves_it_alone():

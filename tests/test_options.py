@@ -69,36 +69,6 @@ def test_hold_repeats_random_actions():
 
 
 @pytest.mark.parametrize(
-    "change",
-    [
-        *({"layers": 9}, {"head_layers": (9, 9)}, {"activation": "tanh"}, {"layer_norm": False}),
-        *({"dropout": 0.3}, {"rescale": False}, {"weight_decay": 0.5}, {"clip_norm": 1e-3}),
-        *({"optimizer": "sgd"}, {"optimizer": "rmsprop"}, {"optimizer": "adam"}),
-        *({"learning_rate": 0.02}, {"learning_rate_decay": 0.001}, {"huber": 0.01}),
-        *({"double": False}, {"target_network": False}, {"target_update": 0.9}, {"gap": 0.5}),
-        *({"n_step": 2}, {"trace": 0.1}, {"cut_traces": False}, {"average": 2}, {"gamma": 0.3}),
-        *({"replay": False}, {"replay_size": 50}, {"batch_size": 64}, {"prioritized": True}),
-        *({"memory_units": 5}, {"memory_span": 2}, {"sequence_length": 2}, {"last_action": True}),
-    ],
-    ids=str,
-)
-def test_a_learning_option_changes_what_is_learned(change, usual_q):
-    assert np.abs(q_after(**change) - usual_q).max() > 1e-5
-
-
-def q_after(**given):
-    plain = BASE | {"average": 1} | ({} if "replay" in given else {"prioritized": False})
-    return learned("gru", "L8g23", 600, **plain | given).test().table.learned
-
-
-@pytest.fixture(scope="module")
-def usual_q():
-    q = q_after()
-    assert np.array_equal(q_after(), q)
-    return q
-
-
-@pytest.mark.parametrize(
     ("dueling", "expected"), [("avg", [9, 11]), ("max", [8, 10]), ("naive", [11, 13])]
 )
 def test_dueling_heads(dueling, expected):

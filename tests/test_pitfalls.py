@@ -21,7 +21,11 @@ from memorylab.training.trainer import Trainer
 @pytest.mark.parametrize("agent", TABLES + NETWORKS)
 def test_neither_a_step_limit_nor_a_restart_ends_the_value(agent, copies):
     env = Scripted(length=5, ends=False, actions=spaces.Discrete(1))
-    small = {} if agent in TABLES else {"train_interval": 4, "batch_size": 40, "xla": None}
+    small = (
+        {}
+        if agent in TABLES
+        else {"train_interval": 8, "batch_size": 40, "xla": None, "anneal_steps": 5000}
+    )
     run = learned(agent, env, 6000, gamma=0.9, copies=copies, max_episode_steps=5, **small, **QUIET)
     assert Policy(run.agent).q_values(0) == pytest.approx([10], abs=0.3)
 

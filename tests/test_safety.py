@@ -99,6 +99,21 @@ def test_a_disk_that_takes_nothing_is_found_before_training(letter, number, monk
     assert (RUN / storage.CHECKPOINT).read_bytes() == before
 
 
+def test_a_plot_that_cannot_be_written_loses_no_verdict(monkeypatch):
+    def fail(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", fail)
+    said = sim("corridor q L8g23 L --steps 100")
+    assert (said.status, "optimum" in said.out, "the run is saved" in said.err) == (1, True, True)
+
+
+def test_a_table_too_large_to_export_is_refused(monkeypatch):
+    monkeypatch.setattr("memorylab.show.export.MOST_TABLE_NUMBERS", 20)
+    sim("gym q FrozenLake-v1 L --steps 2000 --set test_episodes=2")
+    refused(sim("gym q FrozenLake-v1 X"), "limit for X")
+
+
 def test_a_dir_that_cannot_be_made_is_refused():
     Path("file").touch()
     refused(sim("corridor q L8g23 L --dir file"), "cannot write in")

@@ -97,46 +97,105 @@ def test_text_in_a_csv_stays_text():
     assert storage.as_csv(["a", "b"], [{"a": "=1+1", "b": -1.5}]) == b"a,b\n'=1+1,-1.5\n"
 
 
-def test_a_cluster_finishes_although_a_worker_dies(tmp_path):
-    from distributed import Client
+def test_a_setting_varied_twice_gets_all_its_values():
+    line = "corridor q L8g23 S --seeds 1 --steps 10 --vary gamma=0.5,0.50 --vary GAMMA=0.7 --json"
+    assert [run["varied"]["gamma"] for run in sim(line).json["runs"]] == ["0.5", "0.7"]
 
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    address, elsewhere = f"tcp://127.0.0.1:{port}", tmp_path / "another disk"
-    elsewhere.mkdir()
 
-    def dask(*words):
-        command = [
-            sys.executable,
-            "-m",
-            "dask",
-            *words,
-            "--host",
-            "127.0.0.1",
-            "--no-dashboard",
-            "--dashboard-address",
-            "127.0.0.1:0",
-        ]
+TASK = """
+import gymnasium
+from helper import make
+gymnasium.register("Mine-v0", make)
+"""
+HELPER = """
+import gymnasium
+def make():
+    lake = gymnasium.make("FrozenLake-v1", max_episode_steps=1)
+    bonus = int(open("bonus.txt").read())
+    return gymnasium.wrappers.TransformReward(lake, lambda reward: {pay} + bonus)
+"""
+
+
+def earns(pay, bonus, *folders, options=""):
+    """What a sweep reports once the files say this, and whether it ran anything."""
+    for folder in (Path(), *folders):
+        for name, text in {
+            "mine.py": TASK,
+            "helper.py": HELPER.format(pay=pay),
+            "bonus.txt": str(bonus),
+        }.items():
+            (folder / name).write_text(text)
+    line = f"gym q mine:Mine-v0 S --seeds 1 --steps 50 --set test_episodes=2 --json {options}"
+    said = finished(spawn(line))
+    return said.json["runs"][0]["return"], "already done" not in said.err
+
+
+def test_an_edit_to_any_file_that_a_run_read_makes_new_runs():
+    results = [earns(*files) for files in [(1, 0), (10, 0), (10, 5), (1, 0)]]
+    assert results == [(1, True), (10, True), (15, True), (1, False)]
+
+
+class Cluster:
+    """A real scheduler and its workers, on this machine alone, with a disk of their own."""
+
+    def __init__(self, disk):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        self.address, self.disk, self.processes = f"tcp://127.0.0.1:{port}", disk, []
+        disk.mkdir()
+        self.dask("scheduler", "--port", str(port))
+
+    def dask(self, *words):
+        local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        command = [sys.executable, "-m", "dask", *words, *local]
         environment = os.environ | {"PYTHONPATH": str(ROOT)}
-        return subprocess.Popen(command, cwd=elsewhere, env=environment, stderr=subprocess.DEVNULL)
-
-    processes = [dask("scheduler", "--port", str(port))]
-    try:
-        processes += [dask("worker", address, "--nthreads", "1", "--no-nanny") for _ in range(2)]
-        with Client(address, timeout=60) as client:
-            client.wait_for_workers(2, timeout=60)
-        processes.append(
-            sweep := spawn(f"corridor q L8g23v S --seeds 24 --json --cluster {address}")
+        self.processes.append(
+            subprocess.Popen(command, cwd=self.disk, env=environment, stderr=subprocess.DEVNULL)
         )
-        until(kept)
-        processes[1].kill()
-        assert len(kept()) < 24
-        runs = finished(sweep).json["runs"]
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
+
+    def add_workers(self, n):
+        from distributed import Client
+
+        for _ in range(n):
+            self.dask("worker", self.address, "--nthreads", "1", "--no-nanny")
+        with Client(self.address, timeout=60) as client:
+            client.wait_for_workers(n, timeout=60)
+
+    def sweep(self, seeds):
+        self.processes.append(
+            spawn(f"corridor q L8g23v S --seeds {seeds} --json --cluster {self.address}")
+        )
+        return self.processes[-1]
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    yield (made := Cluster(tmp_path / "another disk"))
+    for process in made.processes:
+        process.kill()
+        process.wait()
+
+
+def test_a_cluster_finishes_although_a_worker_dies(cluster):
+    cluster.add_workers(2)
+    sweep = cluster.sweep(24)
+    until(kept)
+    cluster.processes[1].kill()
+    assert len(kept()) < 24
+    runs = finished(sweep).json["runs"]
     assert [run["solved"] for run in runs] == [True] * 24
-    assert not list(elsewhere.glob("agt_data"))
+    assert not list(cluster.disk.glob("agt_data"))
     alone = sim("corridor q L8g23v L --seed 23 --json").json
     assert same(checkpoint(runs[23]["run"])["weights"], checkpoint(alone["run"])["weights"])
+
+
+def test_a_worker_outlives_an_edit_and_a_lost_scheduler_is_named(cluster):
+    cluster.add_workers(1)
+    options = f"--cluster {cluster.address}"
+    assert [earns(pay, 0, cluster.disk, options=options)[0] for pay in (1, 20)] == [1, 20]
+    before, sweep = len(kept()), cluster.sweep(200)
+    until(lambda: len(kept()) > before)
+    cluster.processes[0].kill()
+    said = finished(sweep)
+    assert (said.status, len(said.err.splitlines())) == (1, 1), said.err
+    assert "scheduler" in said.err

@@ -2,16 +2,12 @@
 
 import json
 import os
-import shutil
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import TASKS, build, sim
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import memorylab
 from core import take
@@ -19,44 +15,6 @@ from memorylab.api import Policy
 from memorylab.show import export
 from memorylab.training.run import Names
 from memorylab.training.trainer import Trainer
-
-
-@pytest.fixture(scope="module")
-def browser(need):
-    need(Path(os.environ.get("TFJS", "")).is_file(), "TFJS is not the path of a tf.min.js")
-    path = need(shutil.which("chromium"), "there is no chromium on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Opens a folder as a phone would. The local library answers for the remote one."""
-    server = ThreadingHTTPServer(
-        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    )
-    threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-    page = browser.new_page(viewport={"width": 360, "height": 740}, has_touch=True)
-    page.errors = []
-    page.on("console", lambda line: line.type == "error" and page.errors.append(line.text))
-    page.on("pageerror", lambda error: page.errors.append(str(error)))
-
-    def go(folder="web", online=True, works=True):
-        def answer(route):
-            headers = {"Access-Control-Allow-Origin": "*"}
-            route.fulfill(path=os.environ["TFJS"], headers=headers) if online else route.abort()
-
-        page.route(lambda url: url.startswith("https:"), answer)
-        page.goto(f"http://127.0.0.1:{server.server_port}/{Path(folder).as_posix()}/")
-        if works:
-            expect(page.locator("#game")).to_be_visible(timeout=15_000)
-        return page
-
-    yield go
-    page.close()
-    server.shutdown()
-    server.server_close()
-
 
 EPISODE = """() => {
   const steps = [];
@@ -130,7 +88,7 @@ def test_names_stay_text_and_missing_files_are_named(visit):
     run = build("qnet", "L8g23")
     run.names = Names("corridor", "<img src=x onerror=alert(1)>", "qnet")
     export.write(run, Path("web"), 0, None)
-    assert visit().inner_text("h1") == "qnet on <img src=x onerror=alert(1)>"
+    assert visit().inner_text("h1") == "qnet on <img src=x onerror=alert(1)>, after 0 steps"
     Path("web/weights.bin").unlink()
     expect(visit(works=False).locator("#message")).to_contain_text("weights.bin is missing")
     expect(visit(online=False, works=False).locator("#message")).to_contain_text(

@@ -24,7 +24,10 @@ def screen(need, monkeypatch):
 
 def press(title, *keys):
     search = ["xdotool", "search", "--sync", "--onlyvisible", "--name", title]
-    window = subprocess.check_output(search, text=True, timeout=60).split()[0]
+    # A search fails if another window closes meanwhile.
+    window = until(
+        lambda: subprocess.run(search, capture_output=True, text=True, timeout=60).stdout
+    ).split()[0]
     subprocess.run(
         [
             "xdotool",

@@ -132,6 +132,12 @@ class TrainingRollout(Rollout):
         self.copies.restart(rows)
         self.begin(rows)
 
+    def start_again(self) -> None:
+        """Drop the episodes under way, since an evaluation has used their instance."""
+        self.inputs = self.agent.inputs.blank(self.copies.size)
+        self.restart(self.playing)
+        self.decide()
+
     ONGOING = ("inputs", "legal", "kept", "memory", "age", "earned", "q", "action")
 
     def get_state(self) -> Saved | None:

@@ -80,7 +80,8 @@ def module_files(packages: Collection[str] = ()) -> dict[str, str]:
         if isinstance(path, str) and (
             not is_installed(path) or name.split(".")[0] in (*MACHINERY, *packages)
         ):
-            found["__main__" if name == "__mp_main__" else name] = path
+            found[name] = path
+    found.pop("__mp_main__", None)  # multiprocessing's second name for the script
     return found
 
 

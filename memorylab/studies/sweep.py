@@ -61,7 +61,8 @@ def key_of(run: Run, request: Request) -> str:
     budget = steps, experiment.stops_early(run, steps, rest.given)
     problem, versions = run.problem, (gymnasium.__version__, np.__version__)
     task = run.task_settings(), problem.horizon, problem.threshold
-    return digest(run.names, run.settings.model_dump(), task, budget, versions)
+    settings = run.settings.replace()  # checks the defaults too, so that 1 is 1.0 on both sides
+    return digest(run.names, settings.model_dump(), task, budget, versions)
 
 
 def packages_of(run: Run) -> set[str]:

@@ -54,10 +54,9 @@ class GymTask(Problem):
 
     def configure(self, cap: int | None, copies: int | None, horizon: int | None = None) -> None:
         """`cap` cuts episodes. A saved run knows its `horizon`, which spares looking for it."""
-        if copies != 1 and not self.supply.why_single:
-            self.try_two()
+        second = [] if copies == 1 or self.supply.why_single else [self.try_two()]
         self.single = copies == 1 or bool(self.supply.why_single)
-        self.examined = [self.supply.first]
+        self.examined = [self.supply.first, *([] if self.single else second)]
         self.at_once = 1 if self.single else min(copies or EVALUATED_AT_ONCE, EVALUATED_AT_ONCE)
         if cap:
             self.horizon = min(cap, self.own_limit or cap, MAX_EPISODE)
@@ -71,7 +70,7 @@ class GymTask(Problem):
         if self.registered_id:
             self.threshold = gymnasium.spec(self.registered_id).reward_threshold
 
-    def try_two(self) -> None:
+    def try_two(self) -> Environment:
         """Instances that share a class attribute or a simulator play differently side by side."""
         supply, second = self.supply, self.supply.open()
         for name in identity.differences(self.trial.lasting, identity.attributes(second)):
@@ -81,6 +80,7 @@ class GymTask(Problem):
             alone = [gym_trials.trial(supply, supply.first, self.spaces).play for _ in range(2)]
             if alone[0] == alone[1] != together.play:
                 supply.why_single = "its instances share their state"
+        return second
 
     @cached_property
     def registered_id(self) -> str | None:

@@ -177,7 +177,7 @@ def leaves(space: spaces.Space[Any], path: tuple[Any, ...] = ()) -> Iterator[tup
         )
 
 
-def discrete(space: spaces.Discrete[Any] | spaces.MultiDiscrete) -> tuple[tuple[int, ...], ...]:
+def discrete(space: "spaces.Discrete[Any] | spaces.MultiDiscrete") -> tuple[tuple[int, ...], ...]:
     levels = space.n if isinstance(space, spaces.Discrete) else space.nvec
     return tuple(np.ravel(levels).tolist()), tuple(np.ravel(space.start).tolist())
 

@@ -92,8 +92,7 @@ class Trainer:
         due = time.monotonic() + settings.save_seconds
         self.evaluate_if_due()
         if run.problem.single:
-            self.rollout.restart(np.ones(1, bool))
-            self.rollout.decide()
+            self.rollout.start_again()
         while run.steps < goal and not (self.stopping or self.signals):
             self.round()
             if not run.problem.single:
