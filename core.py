@@ -38,7 +38,7 @@ def count(state: State) -> int:
 class Settings(BaseModel):
     """Named values, checked once and then fixed. Each field is a key for `--set`."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     def __eq__(self, other: object) -> bool:
         """By the fields alone: pydantic would also compare the arrays that properties cache."""

@@ -68,7 +68,7 @@ class RunningSum(Memory):
 
     def sequence(self, net, x, state, begins):
         episode = tf.cumsum(tf.cast(begins, tf.int32))  # [T, B]
-        earlier = np.tri(len(begins), dtype=bool)[..., None]
+        earlier = np.tri(begins.shape[0], dtype=bool)[..., None]
         counts = tf.cast((episode[:, None] == episode) & earlier, tf.float32)  # [T, T, B]
         sums = tf.einsum("tsb,sbm->tbm", counts, net.dense("in", x, 3))
         start = tf.where((episode == 0)[..., None], state, tf.constant(self.first, tf.float32))

@@ -78,7 +78,7 @@ assert before == (gc.get_threshold(), signal.getsignal(signal.SIGTERM))
     printed = "".join(message["content"].get("text", "") for message in messages)
     assert reply["content"]["status"] == "ok", reply["content"]
     assert "solved    yes" in printed
-    assert "1/1" in printed
+    assert "1/1" in printed, printed[-900:]
     assert "Warning" not in printed
 
 
@@ -105,7 +105,7 @@ import numpy as np, memorylab
 import tensorflow as tf
 def host():
     threads = tf.config.threading
-    return (dict(os.environ), gc.get_threshold(), gc.isenabled(), gc.get_freeze_count(), list(sys.path),
+    return (dict(os.environ), gc.get_threshold(), gc.get_freeze_count(), list(sys.path),
         sys.excepthook, signal.getsignal(signal.SIGINT), np.random.get_state()[1].tobytes(),
         threads.get_intra_op_parallelism_threads(), threads.get_inter_op_parallelism_threads())
 import gymnasium

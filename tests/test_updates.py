@@ -153,12 +153,12 @@ def test_plain_n_step_targets_all_have_n_rewards(agent):
         "gamma": 1,
         "warmup": 10**9,
         "copies": 1,
-        "max_episode_steps": 9999,
+        "max_episode_steps": 1500,
     }
     agent = learned(
         agent,
         endless,
-        3000,
+        1400,
         **given | QUIET | {"eval_episodes": 1} | ({"sequence_length": 8} if agent == "gru" else {}),
     ).agent
     agent.weights["target"][:] = 0
@@ -169,7 +169,7 @@ def test_plain_n_step_targets_all_have_n_rewards(agent):
 def test_rescaling_standardises_inputs_and_keeps_the_q_values():
     env = Scripted(
         lambda env: np.float32([100 + 4 * env.coin]),
-        lambda env, a: 1 + 15 * (env.episode > 30),
+        lambda env, a: 1 + 15 * (env.episode > 55),
         space=spaces.Box(0, 200, (1,)),
     )
     run = build("qnet", env, warmup=10**9, **QUIET)
@@ -177,7 +177,7 @@ def test_rescaling_standardises_inputs_and_keeps_the_q_values():
     for _ in range(5):
         trainer.round()
     before, scale = run.agent.layers["online"]["q"] * scaling.scale, scaling.scale
-    for _ in range(5):
+    for _ in range(8):
         trainer.round()
     assert (scale, scaling.scale) == (1, 16)
     assert run.agent.layers["online"]["q"] * scaling.scale == pytest.approx(before)

@@ -514,7 +514,7 @@ def test_what_was_made_from_an_earlier_agent_is_moved_aside():
     ]
 
 
-@pytest.mark.parametrize("options", ["--steps 500 --seed 3", "--set stop_return=1 --seed 1"])
+@pytest.mark.parametrize("options", ["--steps 500 --seed 3", "--set stop_return=0.9 --seed 1"])
 def test_settings_toml_repeats_its_run(options):
     first = sim(f"corridor q L8g23v L {options} --set move_reward=-0.01 --json --dir a").json
     again = sim("corridor q L8g23v L --json --config", f"{first['run']}/settings.toml").json

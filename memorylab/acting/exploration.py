@@ -80,6 +80,8 @@ class QExplorer(Explorer):
         """
         noise = self.rng.random(q.shape)  # picks among the legal actions, or among ties
         coin, luck = self.rng.random((2, len(q)))
+        if self.settings.hold == 1:
+            return best(noise, np.where((coin < epsilon)[:, None], legal, greedy(q, legal)))
         holding = (self.held_for > 0) & ~let_go & legal[np.arange(len(q)), self.held]
         explores = ~holding & (coin < epsilon)
         fresh = best(noise, np.where(explores[:, None], legal, greedy(q, legal)))

@@ -32,7 +32,9 @@ class Rollout:
         """Give these rows their first inputs. Arrays that a Step holds are never changed."""
         self.inputs, self.legal = self.inputs.copy(), self.legal.copy()
         observation, self.legal[rows] = self.look(rows)
-        self.inputs[rows] = self.agent.inputs.push(self.opening_window(rows), observation, -1)
+        if self.agent.inputs.size > self.agent.inputs.observed:
+            observation = self.agent.inputs.push(self.opening_window(rows), observation, -1)
+        self.inputs[rows] = observation
 
     def opening_window(self, rows: Array) -> Array:
         return self.agent.inputs.blank(int(rows.sum()))
@@ -128,7 +130,8 @@ class TrainingRollout(Rollout):
 
     def restart(self, rows: Array) -> None:
         self.age, self.earned = np.where(rows, 0, self.age), np.where(rows, 0, self.earned)
-        self.memory = self.memory * ~rows[:, None]
+        if self.memory.size:
+            self.memory = self.memory * ~rows[:, None]
         self.copies.restart(rows)
         self.begin(rows)
 

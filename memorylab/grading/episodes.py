@@ -22,29 +22,21 @@ class Episodes(NamedTuple):
     timed_out: Array  # 1 if it was truncated
 
 
-def play(
-    problem: Problem, agent: Agent, player: Player, exam: Exam, rng: Rng, at_least: int = 1
-) -> Episodes:
-    """Each copy plays exactly one episode, so short ones do not count more often than long ones.
-
-    Listed starts come once each, and again until there are `at_least` so many episodes.
-    """
-    settings, results, played = agent.settings, [], 0
-    while played < at_least:
-        for copies in problem.episodes(exam, rng):
-            rollout = Rollout(copies, agent, player)
-            discounted, lateness = np.zeros((2, copies.size))
-            paid, timed_out = np.zeros((2, copies.size), bool)
-            time = 0  # the same for all copies that still play
-            while rollout.playing.any():
-                move = rollout.step()
-                discounted += move.reward * settings.gamma**time
-                lateness += move.reward * time
-                paid |= move.reward > 0
-                timed_out |= move.truncated
-                time += settings.action_repeat
-            results.append(
-                [rollout.earned, rollout.age, copies.time, discounted, lateness, paid, timed_out]
-            )
-            played += copies.size
+def play(problem: Problem, agent: Agent, player: Player, exam: Exam, rng: Rng) -> Episodes:
+    """Each copy plays exactly one episode, so short ones do not count more often than long ones."""
+    settings, results = agent.settings, []
+    for copies in problem.episodes(exam, rng):
+        rollout = Rollout(copies, agent, player)
+        discounted, lateness = np.zeros((2, copies.size))
+        paid, timed_out = np.zeros((2, copies.size), bool)
+        time = 0  # the same for all copies that still play
+        while rollout.playing.any():
+            move = rollout.step()
+            discounted += move.reward * settings.gamma**time
+            lateness += move.reward * time
+            paid |= move.reward > 0
+            timed_out |= move.truncated
+            time += settings.action_repeat
+        lengths = rollout.age, copies.time
+        results.append([rollout.earned, *lengths, discounted, lateness, paid, timed_out])
     return Episodes(*np.concatenate(results, axis=1))

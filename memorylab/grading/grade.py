@@ -95,19 +95,23 @@ def exam_rng(exam: Exam, steps: int, use: int) -> np.random.Generator:
 def grade(problem: Problem, agent: Agent, steps: int, exam: Exam, possible: list[float]) -> Grade:
     """Grade on the exam's episodes, or on every start where those are listed."""
     env, listed = problem.env, isinstance(problem, World) and problem.listed
-    played = greedy = play(
-        problem, agent, policies.best_player(agent), exam, exam_rng(exam, steps, 0)
-    )
-    if agent.settings.test_policy != "greedy":
-        player = policies.test_player(agent, exam_rng(exam, steps, 1))
-        played = play(problem, agent, player, exam, exam_rng(exam, steps, 0), exam.episodes)
-
     optimum, needed = None, problem.threshold
     if env is not None:
         optimum = solver.optimum(env) if listed else solver.layout_optimum(env, exam)
     if optimum:
         slack = 0 if listed else (1 - SOLVED_SHARE) * abs(optimum.earned)
         needed = optimum.earned - slack - optimum.tolerance
+
+    # The solver looks for chance in the rules. Where it gave up, "exact" needs a look of its own.
+    checked = exam._replace(checked=listed and optimum is None and exam.purpose == "test")
+    played = greedy = play(
+        problem, agent, policies.best_player(agent), checked, exam_rng(exam, steps, 0)
+    )
+    if agent.settings.test_policy != "greedy":
+        player = policies.test_player(agent, exam_rng(exam, steps, 1))
+        played = play(
+            problem, agent, player, exam._replace(repeated=True), exam_rng(exam, steps, 0)
+        )
     at_our_cap = (greedy.steps >= problem.horizon) & (problem.horizon != problem.own_limit)
     found = Grade(
         played=played,

@@ -1,5 +1,6 @@
 """Which histories an agent's Q-values are checked on, and the true values for those."""
 
+import itertools
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -133,22 +134,27 @@ def q_error(world: World, agent: Agent, steps: int) -> QError | None:
     graph, q = solver.graph_of(world.env), true_q_for(world.env, agent, steps)
     if graph is None or q is None:
         return None
+    layers = list(itertools.pairwise([0, *graph.within[:-1]]))  # the nodes first met at each time
+    true = np.concatenate([q[time][begin:end] for time, (begin, end) in enumerate(layers)])
+    if not agent.memory_size and agent.inputs.size == agent.inputs.observed:
+        layers = [(0, graph.expanded)]  # the history makes no difference to this agent
+
     # What the agent holds at each node of the layer before; at first, one blank row for all.
     inputs, memory = agent.inputs.blank(1), np.zeros((1, agent.memory_size), np.float32)
-    largest, before, begin = 0.0, 0, 0
-    for time, end in enumerate(graph.within[:-1]):
+    largest, before = 0.0, 0
+    for begin, end in layers:
         found = []
         for first in range(begin, end, AT_ONCE):
             nodes = np.arange(first, min(first + AT_ONCE, end))
             parent, action = np.divmod(graph.arrivals[nodes], graph.actions)
-            rows = parent - before if time else np.zeros_like(nodes)
+            rows = parent - before if begin else np.zeros_like(nodes)
             seen = world.flatten(world.env.observe(take(graph.states, nodes)))
-            pushed = agent.inputs.push(inputs[rows], seen, action if time else -1)
+            pushed = agent.inputs.push(inputs[rows], seen, action if begin else -1)
             learned, after = agent.q_values(pushed, memory[rows])
-            largest = max(largest, float(np.abs(learned - q[time][nodes]).max()))
+            largest = max(largest, float(np.abs(learned - true[nodes]).max()))
             found.append((pushed, after))
         inputs, memory = map(np.concatenate, zip(*found, strict=True))
-        before, begin = begin, end
+        before = begin
     return QError(largest, graph.expanded)
 
 

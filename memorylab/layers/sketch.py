@@ -128,9 +128,12 @@ class Sketch(SymbolNet):
             raise Mistake(NEEDS_RECURRENT)
         return super().recur(cell, x, gates, parts)
 
-    def carry(self, memory: Memory, x: Tensor) -> Symbol:
+    def next_prefix(self) -> str:
         if self.place:
             raise Mistake("a memory cannot be inside another's step: feed one into the other")
+        return super().next_prefix()
+
+    def carry(self, memory: Memory, x: Tensor) -> Symbol:
         if not hasattr(self.settings, "sequence_length"):
             raise Mistake(NEEDS_RECURRENT)
         width, self.place = self.width(x), f"memory {self.memories}"

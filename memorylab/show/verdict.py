@@ -111,8 +111,10 @@ def q_error_lines(run: Run, grade: Grade) -> Lines:
     if grade.error is None or grade.q_error is None or run.problem.env is None:
         return {}
 
+    tolerance = grade.optimum.tolerance if grade.optimum else 0
+
     def number(gap: float) -> str:
-        return f"{gap:.4f}" if gap == 0 or gap >= 5e-5 else f"{gap:.1e}"
+        return f"{gap:.1e}" if tolerance < gap < 5e-5 else f"{gap:.4f}"
 
     whose = " of its own exploring play" if run.agent.on_policy else ""
     text = (

@@ -41,6 +41,7 @@ def start_worker() -> None:
 @contextlib.contextmanager
 def local_pool(workers: int) -> Iterator[Pool]:
     others = set(multiprocessing.active_children())
+    vars(sys.modules["__main__"]).setdefault("__spec__", None)  # spawning reads it; %run omits it
     # A process forked after TensorFlow has run would hang.
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), start_worker)
     try:

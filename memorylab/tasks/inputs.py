@@ -28,12 +28,13 @@ class Inputs:
         action = np.full(int(self.last_action), self.actions)
         self.levels = np.concatenate([np.tile(spaces.levels, settings.window), action])
         self.width = int(np.maximum(self.levels, 1).sum())  # once one-hot
+        self.blank_row = -(self.levels > 0).astype(self.dtype)[None]
         # Large quantities that differ a little stay apart in float64, until they are centred.
         self.floats = np.result_type(np.int8 if self.levels.all() else self.dtype, np.float32)
 
     def blank(self, n: int) -> Array:
         """Before an episode: quantities are 0, and discrete numbers -1 (one-hot: all zeros)."""
-        return np.tile(-(self.levels > 0).astype(self.dtype), (n, 1))
+        return self.blank_row.repeat(n, axis=0)
 
     def push(self, inputs: Array, observation: Array, action: Array | int) -> Array:
         """The inputs after one more step."""

@@ -17,6 +17,8 @@ class Exam(NamedTuple):
     episodes: int
     purpose: Purpose
     seed: int = 0
+    repeated: bool = False  # listed starts come again and again, until there are `episodes`
+    checked: bool = False  # a world's every step is tried twice, to see that it has no chance
 
 
 class Copies(ABC):

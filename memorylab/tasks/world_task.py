@@ -1,5 +1,6 @@
 """Runs the rules of a `core.Env`: draws starts, keeps the clock and restarts finished episodes."""
 
+import math
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -57,9 +58,9 @@ def draw_starts(env: Env, n: int, rng: Rng, purpose: Purpose) -> State:
 
 @lru_cache(maxsize=4)
 def exam_starts(env: Env, exam: Exam) -> State:
-    n, purpose, seed = exam
+    n, purpose, seed = exam.episodes, exam.purpose, exam.seed
     if (listed := env.starts()) is not None:
-        return listed
+        return join([listed] * math.ceil(n / count(listed))) if exam.repeated else listed
     if n * state_bytes(env.start(np.random.default_rng(0), 1)) > 2**28:
         raise Mistake(f"{n:,} layouts of this size are over the limit of 0.25 GB: ask for fewer")
     rng = np.random.default_rng([len(purpose), seed, 2**40])
@@ -67,7 +68,10 @@ def exam_starts(env: Env, exam: Exam) -> State:
 
 
 class WorldCopies(Copies):
-    def __init__(self, world: "World", starts: State, rng: Rng, purpose: Purpose) -> None:
+    def __init__(
+        self, world: "World", starts: State, rng: Rng, purpose: Purpose, checked: bool = False
+    ) -> None:
+        self.checked = checked
         self.world, self.env, self.rng, self.purpose = world, world.env, rng, purpose
         self.size = count(starts)
         self.state, self.time = copy(starts), np.zeros(self.size, int)  # rules may write into it
@@ -90,7 +94,7 @@ class WorldCopies(Copies):
             self.state[name][rows] = values
 
     def advance(self, action: Array, rows: Array) -> tuple[Array, Array, Array]:
-        if self.purpose == "test" and self.world.listed:  # this return will be called exact
+        if self.checked:
             check_step(self.env, take(self.state, rows), action[rows])
         if rows.all():
             self.state, reward, terminated, truncated = self.env.step(self.state, action, self.time)
@@ -165,7 +169,8 @@ class World(Problem):
         starts = exam_starts(self.env, exam)
         batch = int(np.clip(2**22 // np.maximum(self.spaces.levels, 1).sum(), 1, 1024))
         for first in range(0, count(starts), batch):
-            yield WorldCopies(self, take(starts, slice(first, first + batch)), rng, exam.purpose)
+            some = take(starts, slice(first, first + batch))
+            yield WorldCopies(self, some, rng, exam.purpose, exam.checked)
 
     def close(self) -> None:
         """Rules hold nothing open."""
