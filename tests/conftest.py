@@ -1,6 +1,8 @@
 import os
 import shutil
+import sys
 import threading
+import types
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -70,3 +72,14 @@ def visit(browser, tmp_path):
     page.close()
     server.shutdown()
     server.server_close()
+
+
+@pytest.fixture
+def install(monkeypatch):
+    """Makes a class the agent `mine`."""
+
+    def make(agent):
+        monkeypatch.setitem(sys.modules, "agt_mine", types.SimpleNamespace(Agent=agent))
+        return "mine"
+
+    return make

@@ -1,8 +1,6 @@
 """A network is one function: played step by step, learned on whole sequences, and exported."""
 
 import json
-import sys
-import types
 from pathlib import Path
 
 import numpy as np
@@ -16,17 +14,6 @@ from memorylab import catalog
 from memorylab.layers.startup import tf
 from memorylab.settings import NetworkSettings, setting
 from memorylab.show import export
-
-
-@pytest.fixture
-def install(monkeypatch):
-    """Makes a class the agent `mine`."""
-
-    def make(agent):
-        monkeypatch.setitem(sys.modules, "agt_mine", types.SimpleNamespace(Agent=agent))
-        return "mine"
-
-    return make
 
 
 def shaken(agent, **given):

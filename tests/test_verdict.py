@@ -9,7 +9,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from helpers import Scripted, checkpoint, refused, same, sim
+from helpers import Scripted, build, checkpoint, refused, same, sim
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -349,6 +349,29 @@ def test_a_default_gamma_has_the_tasks_best_play():
 def test_a_given_gamma_is_named_as_the_cause(given):
     verdict = memorylab.train("q", "L8g23v", **given).verdict
     assert re.match(rf"under gamma={given['gamma']}, .* try gamma=0.99", line(verdict, "cause"))
+
+
+class Bets(Env):
+    """Endless layouts. One action pays 1, and the other `share` of it."""
+
+    actions, hides_layout = ("some", "all"), False
+    share: float
+
+    def start(self, rng, n):
+        return {"layout": rng.random(n)}
+
+    def transition(self, state, action):
+        return state, np.where(action, 1, self.share), True
+
+    def observe(self, state):
+        return 0 * state["layout"]
+
+
+@pytest.mark.parametrize(("share", "solved"), [(0.971, True), (0.969, False)])
+def test_random_layouts_take_97_percent(share, solved):
+    run = build("q", Bets(share=share))
+    run.steps = 1  # an empty table takes the first action
+    assert run.test().solved is solved
 
 
 def test_a_bound_that_is_missed_proves_nothing():

@@ -67,7 +67,9 @@ def learn(options: Namespace, more: bool = False) -> Outcome:
     show = not options.no_show and canvas.available()
     text = f"{result.text}\n\nSaved in {folder} ({result.figures['seconds']:.1f} s)"
     try:
-        pictures = wrote(plots.learning([run], folder, show), text, canvas.show if show else None)
+        pictures = wrote(
+            plots.write_plots([run], folder, show), text, canvas.show if show else None
+        )
     except Failure as error:
         why = f"the run is saved, but we {error}: G draws its plots later"
         pictures = wrote([], text, partial(fail, why))
@@ -105,7 +107,7 @@ def graph(options: Namespace) -> Outcome:
     from memorylab.show import canvas, plots
 
     show = not options.no_show and canvas.available()
-    files = plots.learning(runs, folder.parent if runs[1:] else folder, show)
+    files = plots.write_plots(runs, folder.parent if runs[1:] else folder, show)
     return wrote(files, finish=canvas.show if show else None)
 
 

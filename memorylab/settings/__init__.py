@@ -1,4 +1,4 @@
-"""Settings, the files and words that give them, and what a user is told when they are wrong.
+"""Settings, config files, errors, and dealings with the process.
 
 Here is every agent and training setting, with its range and meaning. Tasks' are in env_*.py.
 """

@@ -100,7 +100,7 @@ def values(run: Run, found: true_values.ValueMap, shown: bool) -> Figure:
     return figure
 
 
-def learning(runs: Sequence[Run], folder: Path, shown: bool) -> list[Path]:
+def write_plots(runs: Sequence[Run], folder: Path, shown: bool) -> list[Path]:
     run, alone = runs[0], len(runs) == 1
     name = "curve" if alone else "+".join(run.names.agent for run in runs)
     with canvas.styled():

@@ -1,0 +1,101 @@
+"""Breaks key lines one at a time, in a copy, and reports any that no test notices.
+
+python benchmarks/mutations.py [part of a file's name]
+"""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+UPDATES, OPTIONS = "test_updates.py", "test_options.py"
+PITFALLS, VERDICT = "test_pitfalls.py", "test_verdict.py"
+
+# For each file: the text, what it becomes, and the tests that should fail (a file, and a -k word).
+MUTATIONS = {
+    "agt_qnet.py": [
+        ("if settings.double", "if not settings.double", UPDATES, "targets"),
+        ("returns - settings.gap", "returns + settings.gap", UPDATES, "targets"),
+        ("0.0, settings.gamma", "settings.gamma, settings.gamma", UPDATES, "targets"),
+        ("batch.action == best", "batch.action != best", UPDATES, "targets"),
+        ("follows[1:]", "follows[:-1]", UPDATES, "targets"),
+        ("value = pick(target_q", "value = pick(online_q", UPDATES, "targets"),
+        ("settings.huber / batch.scale", "settings.huber", UPDATES, "huber"),
+    ],
+    "agt_q.py": [("np.where(move.terminated,", "np.where(move.truncated,", UPDATES, "tables")],
+    "memorylab/deep/returns.py": [
+        ("n < n_step", "n <= n_step", UPDATES, "targets"),
+        ("tf.where(legal, q, q.dtype.min)", "q", UPDATES, "targets"),
+    ],
+    "memorylab/deep/replay.py": [
+        ("turn + extra_rows", "turn + 0 * extra_rows", PITFALLS, "real_histories"),
+        (
+            "self.head - self.capacity + 1",
+            "self.head - self.capacity - 2",
+            PITFALLS,
+            "real_histories",
+        ),
+        ("** -settings.priority_beta", "** settings.priority_beta", OPTIONS, "prioritized"),
+        ("taught[length:] = False", "taught[-1:] = False", UPDATES, "n_step"),
+        ("copy[later]] = moves.memory", "copy[later]] = 0", UPDATES, "mid_episode"),
+    ],
+    "memorylab/acting/exploration.py": [
+        ("~holding & (coin < epsilon)", "~holding & (coin > epsilon)", OPTIONS, "hold"),
+        ("np.where(rare, 1, self.shares)", "self.shares", UPDATES, "rare"),
+        (" / np.sqrt(self.tries)", "", OPTIONS, "gumbel"),
+    ],
+    "memorylab/acting/rollout.py": [
+        ("self.memory * ~rows[:, None]", "self.memory", UPDATES, "mid_episode"),
+    ],
+    "memorylab/grading/grade.py": [
+        (
+            "optimum.earned - slack - optimum.tolerance",
+            "optimum.earned - slack - 1e-6",
+            VERDICT,
+            "scale",
+        ),
+        ("if not (steps and agent.has_learned)", "if not steps", VERDICT, "before_it"),
+        ("    if found.cut:", "    if False:", VERDICT, "threshold"),
+        ("SOLVED_SHARE = 0.97", "SOLVED_SHARE = 0.9", VERDICT, "97"),
+    ],
+    "memorylab/grading/beliefs.py": [
+        ("rows_in_group / rows_of_move", "1 / rows_of_move", VERDICT, "brute_force"),
+    ],
+    "memorylab/grading/solver.py": [
+        ("time == horizon - 1 and", "time == horizon and", VERDICT, "brute_force")
+    ],
+    "memorylab/grading/true_values.py": [
+        ("largest = max(largest, ", "largest = min(largest, ", VERDICT, "q_error")
+    ],
+    "memorylab/grading/intervals.py": [("np.append(shares, 0)", "shares", VERDICT, "intervals")],
+}
+
+
+def is_noticed(copy: Path, file: str, old: str, new: str, tests: str, word: str) -> bool:
+    source = (ROOT / file).read_text("utf-8")
+    if source.count(old) != 1:
+        sys.exit(f"{file} has {old!r} {source.count(old)} times: bring this list up to date")
+    (copy / file).write_text(source.replace(old, new), "utf-8")
+    command = [sys.executable, "-B", "-m", "pytest", "-x", "-n0", f"tests/{tests}", "-k", word]
+    failed = subprocess.run(command, cwd=copy, capture_output=True).returncode == 1
+    (copy / file).write_text(source, "utf-8")
+    return failed
+
+
+def main() -> None:
+    results = []
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "copy")
+        shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "agt_data", "__pycache__"))
+        for file in (file for file in MUTATIONS if "".join(sys.argv[1:2]) in file):
+            for old, new, *tests in MUTATIONS[file]:
+                results.append(is_noticed(copy, file, old, new, *tests))
+                print("noticed" if results[-1] else "MISSED ", file, old, "->", new, flush=True)
+    print(f"{sum(results)} of {len(results)} were noticed")
+    sys.exit(not all(results))
+
+
+if __name__ == "__main__":
+    main()
