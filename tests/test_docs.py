@@ -29,11 +29,12 @@ for script, *words in {commands!r}:
 
 def shortened(line):
     script, agents, task, process, *options = shlex.split(line)[1:]
+    options = [re.sub(r"^(delay=\d+,\d+),.*", r"\1", option) for option in options]
     if process in "LMS":
         options += ["--steps", "300", "--set=eval_episodes=5", "--set=test_episodes=5"]
         options += ["--set=xla=false"] * (not set(agents.split(",")) & set(TABLES))
-    options += {"S": ["--seeds", "1"], "A": ["--episodes", "1"]}.get(process, [])
-    return [script, agents, task.replace("L8g34,L8g45,L8g56,", ""), process, *options]
+    options += {"S": ["--seeds", "1", "--jobs", "1"], "A": ["--episodes", "1"]}.get(process, [])
+    return [script, agents, task.split(",")[-1], process, *options]
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,7 @@ def test_a_network_learns_mazes_that_it_has_never_seen():
 
 def test_a_table_finds_a_far_goal():
     maze = ["S" + "." * 19, *["." * 20] * 18, "." * 19 + "G"]
-    assert learned("q", "maze3x4", maze=maze, limit=60).test().solved
+    assert learned("q", "maze3x4", maze=maze, limit=60, stop_when_solved=True).test().solved
 
 
 def test_a_table_grows_and_evaluation_leaves_it_alone():

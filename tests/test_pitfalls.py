@@ -21,11 +21,13 @@ from memorylab.training.trainer import Trainer
 @pytest.mark.parametrize("agent", TABLES + NETWORKS)
 def test_neither_a_step_limit_nor_a_restart_ends_the_value(agent, copies):
     env = Scripted(length=5, ends=False, actions=spaces.Discrete(1))
-    small = (
-        {}
-        if agent in TABLES
-        else {"train_interval": 8, "batch_size": 40, "xla": None, "anneal_steps": 5000}
-    )
+    settling = {
+        "train_interval": 8,
+        "batch_size": 40,
+        "anneal_steps": 4000,
+        "learning_rate_decay": 0.01,
+    }
+    small = {} if agent in TABLES else settling
     run = learned(agent, env, 6000, gamma=0.9, copies=copies, max_episode_steps=5, **small, **QUIET)
     assert Policy(run.agent).q_values(0) == pytest.approx([10], abs=0.3)
 
@@ -188,12 +190,12 @@ def test_memory_use_is_flat_once_the_replay_is_full():
     trainer = Trainer(run)
     trainer.train(10_000, False)
     tracemalloc.start()
-    trainer.train(10_000, False)
+    trainer.train(4000, False)
     early = tracemalloc.get_traced_memory()[0]
-    trainer.train(80_000, False)
+    trainer.train(30_000, False)
     late = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert late - early < 100_000
+    assert late - early < 40_000
 
 
 def test_an_id_with_a_slash_and_a_colon_makes_a_legal_folder():

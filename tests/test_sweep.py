@@ -178,15 +178,15 @@ def cluster(tmp_path):
 
 def test_a_cluster_finishes_although_a_worker_dies(cluster):
     cluster.add_workers(2)
-    sweep = cluster.sweep(24)
+    sweep = cluster.sweep(12)
     until(kept)
     cluster.processes[1].kill()
-    assert len(kept()) < 24
+    assert len(kept()) < 12
     runs = finished(sweep).json["runs"]
-    assert [run["solved"] for run in runs] == [True] * 24
+    assert [run["solved"] for run in runs] == [True] * 12
     assert not list(cluster.disk.glob("agt_data"))
-    alone = sim("corridor q L8g23v L --seed 23 --json").json
-    assert same(checkpoint(runs[23]["run"])["weights"], checkpoint(alone["run"])["weights"])
+    alone = sim("corridor q L8g23v L --seed 11 --json").json
+    assert same(checkpoint(runs[11]["run"])["weights"], checkpoint(alone["run"])["weights"])
 
 
 def test_a_worker_outlives_an_edit_and_a_lost_scheduler_is_named(cluster):

@@ -122,7 +122,7 @@ class DeepAgent(Agent):
 
     def learn(self, moves: Step, steps: int) -> dict[str, float]:
         settings = self.settings
-        self.scaling.note_sizes(moves)
+        self.scaling.note_rewards(moves)
         self.replay.add(moves)
         self.longest = max(self.longest, int(moves.age.max()) + 1)
         if settings.rescale and (factor := self.scaling.adapt(moves)) != 1:

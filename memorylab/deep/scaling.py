@@ -12,6 +12,14 @@ from memorylab.tasks.inputs import Inputs
 LARGEST = 1e30  # leaves float32 room for sums
 
 
+def check_size(what: str, size: float) -> None:
+    if size > LARGEST:
+        raise Failure(
+            f"the task gave {size:.3g} as {what}, and a network's limit is {LARGEST:g}: "
+            "give it smaller units"
+        )
+
+
 class Scaling:
     """Q = scale * network((x - shift) * gain)"""
 
@@ -28,18 +36,14 @@ class Scaling:
 
     def scaled(self, inputs: Array) -> Array:
         """What the network reads: [..., width]."""
+        if inputs.dtype == float:
+            check_size("an observation", np.abs(inputs).max())
         centred = self.inputs.one_hot(inputs) - self.shift
         return (centred * self.gain).astype(np.float32, copy=False)
 
-    def note_sizes(self, moves: Step) -> None:
+    def note_rewards(self, moves: Step) -> None:
         self.largest_reward = max(self.largest_reward, float(np.abs(moves.reward).max()))
-        largest_input = np.abs(moves.inputs).max() if moves.inputs.dtype == float else 0
-        for what, size in (("a reward", self.largest_reward), ("an observation", largest_input)):
-            if size > LARGEST:
-                raise Failure(
-                    f"the task gave {size:.3g} as {what}, and a network's limit is {LARGEST:g}: "
-                    "give it smaller units"
-                )
+        check_size("a reward", self.largest_reward)
 
     def note_targets(self, size: float) -> None:
         self.usual_target += 0.01 * (size - self.usual_target)

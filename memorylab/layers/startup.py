@@ -62,7 +62,7 @@ def explain(error: Exception) -> str:
 @cache
 def load() -> Any:
     interrupts: list[int] = []  # an import that Ctrl-C cuts short can crash, so that waits
-    with process.handling_signals(lambda number, _: interrupts.append(number)), silenced():
+    with process.deferring_signals(interrupts), silenced():
         try:
             with hurried() if process.is_ours else contextlib.nullcontext():
                 import tensorflow

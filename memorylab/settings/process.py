@@ -37,6 +37,11 @@ def handling_signals(handler: Callable[[int, Any], None]) -> Iterator[None]:
             signal.signal(number, earlier)
 
 
+def deferring_signals(received: list[int]) -> contextlib.AbstractContextManager[None]:
+    """They are only added to the list, for code that must not be cut short."""
+    return handling_signals(lambda number, _: received.append(number))
+
+
 def say(text: str) -> None:
     """Print. A reader who has had enough, as `head` does, must not end the work."""
     try:

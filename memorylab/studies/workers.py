@@ -1,6 +1,7 @@
 """Calls a function many times, in local processes or on a Dask cluster."""
 
 import contextlib
+import logging
 import multiprocessing
 import os
 import signal
@@ -26,10 +27,31 @@ def local_workers(jobs: int | None) -> int:
     return min(wanted, MOST_ON_WINDOWS) if sys.platform == "win32" else wanted
 
 
+working = threading.Event()  # in a worker, while it makes a call
+
+
+def call(work: Callable[..., Any], *job: Any) -> Any:
+    working.set()
+    try:
+        return work(*job)
+    finally:
+        working.clear()
+
+
+def stop_worker(number: int, frame: Any) -> None:
+    """Not in the middle of sending a result: the pool would wait for the rest for ever."""
+    if working.is_set():
+        os._exit(1)
+    timer = threading.Timer(2, os._exit, [1])
+    timer.daemon = True
+    timer.start()
+
+
 def start_worker() -> None:
     process.claim()
     os.dup2(2, 1)  # standard output is for the result alone
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
+    signal.signal(signal.SIGTERM, stop_worker)
 
     def follow_parent() -> None:
         multiprocessing.parent_process().join()  # type: ignore[union-attr]
@@ -44,11 +66,13 @@ def local_pool(workers: int) -> Iterator[Pool]:
     vars(sys.modules["__main__"]).setdefault("__spec__", None)  # spawning reads it; %run omits it
     # A process forked after TensorFlow has run would hang.
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), start_worker)
+    finished = False
     try:
         yield pool, lambda: True
+        finished = True
     finally:
         for worker in set(multiprocessing.active_children()) - others:
-            worker.kill()
+            worker.kill() if finished else worker.terminate()
         pool.shutdown(cancel_futures=True)
 
 
@@ -58,6 +82,7 @@ def cluster_pool(address: str) -> Iterator[Pool]:
         from distributed import Client
     except ImportError as error:
         raise Mistake('--cluster needs Dask: pip install "dask[distributed]"') from error
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # we report a lost scheduler
     try:
         client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -87,11 +112,13 @@ def finish(
             while running or (waiting and not suspects):
                 with contextlib.suppress(BrokenProcessPool):
                     while waiting and (cluster or len(running) < workers):
-                        future = pool.submit(work, *waiting[0])
+                        future = pool.submit(call, work, *waiting[0])
                         running[future] = waiting.popleft()
                 if not running:
                     break
-                done = wait(running, 1, FIRST_COMPLETED).done
+                done = wait(running, 0.1, FIRST_COMPLETED).done
+                if signals:
+                    raise KeyboardInterrupt
                 if not there() or any(future.cancelled() for future in done):
                     raise Failure(
                         f"the Dask scheduler at {cluster} was lost. Finished runs are kept: "
