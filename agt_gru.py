@@ -23,7 +23,7 @@ class Agent(RecurrentAgent):
     @staticmethod
     def network(net: Net, x: Tensor) -> Tensor:
         features = net.encode(x)  # [N, F]
-        # The gates get the input too, so that a brief, strong cue can open them.
+        # The gates also see the raw input, so they can react to a cue that shows for one step.
         h = net.recur(cell, net.join(features, x), gates=("keep", "reset", "new"))  # [N, M]
         # Normalising lets the head read even a faint memory.
         return net.head(net.join(features, net.norm(h)))  # [N, A]

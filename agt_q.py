@@ -13,7 +13,7 @@ from memorylab.table import TableAgent
 
 class Agent(TableAgent):
     def update(self, move: Step, steps: int) -> dict[str, float]:
-        rows = self.grow(move.inputs)  # [N]
+        rows = self.grow(move.inputs)  # [N], the table gets a row for each new input
         q = self.q[rows, move.action]  # [N]
         next_q = self.values(move.next_inputs)  # [N, A]
         best_next = np.where(move.next_legal, next_q, -np.inf).max(axis=1)  # [N]

@@ -8,7 +8,8 @@ A table can set one value. A network can only be nudged, so agt_q.py's update be
 Unlike a table, it carries what it learns over to observations that it has never met. Like a
 table, it has no memory. gru and lstm add one, and learn by these same two functions.
 
-A batch is B replayed sequences of T rows. So `[:-1]` are the moves, and `[1:]` where they led.
+A batch is B replayed sequences of T rows: `[:-1]` are the states s, and `[1:]` the next states s'.
+memorylab/deep/gradients.py takes the gradient of `loss`, and `DeepAgent.descend` takes the step.
 """
 
 import math
@@ -36,18 +37,24 @@ class Agent(DeepAgent):
         best = best_action(online_q if settings.double else target_q, batch.legal)  # [T, B]
         value = pick(target_q, best)  # [T, B]
 
+        # The table's target: G = r + gamma * V(s').
         # Nothing follows a real ending. When only the clock ran out, the future still counts.
         discount = tf.where(batch.terminated[:-1], 0.0, settings.gamma)  # [T - 1, B]
+        returns = batch.reward[:-1] + discount * value[1:]  # [T - 1, B]
 
-        # The lambda-return mixes V(s') with the return that really followed:
-        #     G = r + gamma * ((1 - trace) * V(s') + trace * G')
-        # With trace = 0 it is the table's target. What followed an exploring action says nothing
-        # about the best play, so the trace is cut there (Watkins's Q(lambda)).
-        follows = batch.moved & (batch.action == best) if settings.cut_traces else batch.moved
-        trace = tf.where(follows[1:], settings.trace, 0.0)  # [T - 1, B]
-        returns = lambda_returns(batch.reward[:-1], discount, value[1:], trace, settings.n_step)
+        # That is all of DQN. The rest makes it faster, and n_step=1 with gap=0 turns it off.
 
-        # Advantage learning, which is off unless gap > 0:  G <- G - gap * (V(s) - Q_target(s, a))
+        # The lambda-return also believes what really followed:
+        #     G <- G + gamma * trace * (G' - V(s')),  where G' is the next move's target.
+        # What followed an exploring action says nothing about the best play, so the trace is cut
+        # there (Watkins's Q(lambda)).
+        goes_on = batch.moved  # [T, B]
+        if settings.cut_traces:
+            goes_on = goes_on & (batch.action == best)
+        trace = tf.where(goes_on[1:], settings.trace, 0.0)  # [T - 1, B]
+        returns = lambda_returns(returns, discount * trace, value[1:], settings.n_step)
+
+        # Advantage learning marks down all but the best action: G <- G - gap * (V(s) - Q(s, a))
         return returns - settings.gap * (value - pick(target_q, batch.action))[:-1]
 
     @staticmethod
@@ -58,4 +65,4 @@ class Agent(DeepAgent):
         taken = pick(q, batch.action)[:-1]  # Q(s, a): [T - 1, B]
         threshold = settings.huber / batch.scale if settings.huber else math.inf
         losses = huber(targets - taken, threshold)  # [T - 1, B]
-        return tf.reduce_sum(batch.weight[:-1] * losses), taken
+        return tf.reduce_sum(batch.weight[:-1] * losses), taken  # the weights add up to 1

@@ -1,7 +1,7 @@
 """The two contracts that everything else builds on: a world (`Env`) and an `Agent`.
 
-Arrays carry a batch. In shapes, N counts parallel copies of a world, T time steps,
-D an agent's inputs, A actions and M units of memory.
+Skip to those two on a first reading. Arrays carry a batch. In shapes, N counts parallel copies of
+a world, T time steps, D an agent's inputs, A actions and M units of memory.
 """
 
 from __future__ import annotations
@@ -82,7 +82,8 @@ class Env(Settings, ABC):
     actions: ClassVar[tuple[str, ...]]
     arrows: ClassVar[dict[str, int]] = {}  # arrow key -> action; digits always work
     pieces: ClassVar[tuple[str, ...]] = ()  # state entries that hold a cell a player may choose
-    hides_layout: ClassVar[bool] = True  # if so, a drawn start's own optimum is only a bound
+    # If the agent may not see all of a random layout, the solver's score is only an upper bound.
+    hides_layout: ClassVar[bool] = True
 
     @property
     def horizon(self) -> int:
@@ -118,7 +119,7 @@ class Env(Settings, ABC):
 
     def step(self, state: State, action: Array, time: Array) -> tuple[State, Array, Array, Array]:
         """`transition` under the clock, after `time` steps. Adds truncated to its results."""
-        state, reward, ended = move(self, state, action)
+        state, reward, ended = apply_rules(self, state, action)
         last = time + 1 >= self.horizon
         if last.any() and (final := self.deadline_reward(state)) is not None:
             reward, ended = np.where(last, final, reward), ended | last
@@ -132,7 +133,7 @@ class Env(Settings, ABC):
         return spaces.Box(-np.inf, np.inf, np.shape(sample), floats.type)
 
     def walks(self) -> list[tuple[int, list[int]]] | None:
-        """The paths that the Q table follows, as (row of `starts`, actions), or None for any."""
+        """The plays whose Q-values are printed, as (row of `starts`, actions). None picks some."""
         return None
 
     def picture(self, state: State) -> Picture:
@@ -144,8 +145,8 @@ class Env(Settings, ABC):
         return picture_of_numbers(observation)
 
 
-def move(env: Env, state: State, action: Array) -> tuple[State, Array, Array]:
-    """`transition`, with a float and a flag for each row, even if it gave one for all."""
+def apply_rules(env: Env, state: State, action: Array) -> tuple[State, Array, Array]:
+    """Call `transition`, and broadcast its reward and its ending to [N]."""
     state, paid, over = env.transition(state, action)
     reward, ended = np.empty(len(action)), np.empty(len(action), bool)
     reward[:], ended[:] = paid, over
@@ -163,7 +164,7 @@ class Step(NamedTuple):
 
     inputs: Array  # [N, D]
     legal: Array  # [N, A]
-    memory: Array  # [K, M], before the inputs, of just the K copies that `Agent.keeps_memory` names
+    memory: Array  # [K, M], before this step; only for the K copies whose memory replay needs
     age: Array  # [N], steps since the episode began
     action: Array  # [N, ...]
     reward: Array  # [N]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from memorylab import cli
-from memorylab.tasks.gym_task import GymTask
+from memorylab.tasks.outside.task import GymTask
 
 
 def preset(kind: str, task: GymTask) -> dict[str, Any]:

@@ -12,7 +12,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 from memorylab import api
 from env_swamptour import TaskType
 from memorylab.grading import solver
-from memorylab.tasks.gym_task import GymTask
+from memorylab.tasks.outside.task import GymTask
 from memorylab.tasks.problem import Exam
 
 

@@ -13,12 +13,13 @@ import numpy as np
 from memorylab import catalog, experiment
 from core import Agent, Array, Env
 from memorylab.acting.rollout import StartPolicy
+from memorylab.experiment import building, learning, reopening
 from memorylab.settings import config
 from memorylab.settings.errors import Mistake, choose
 from memorylab.show import verdict
-from memorylab.tasks.gym_copies import mask_of
-from memorylab.tasks.gym_supply import Source
-from memorylab.tasks.gym_task import GymTask
+from memorylab.tasks.outside.copies import mask_of
+from memorylab.tasks.outside.supply import Source
+from memorylab.tasks.outside.task import GymTask
 from memorylab.tasks.spaces import Spaces
 from memorylab.training import storage
 from memorylab.training.callbacks import Callback
@@ -83,7 +84,7 @@ def load(run: str | PathLike[str], best: bool = False) -> Policy:
             f"{folder} needs the agent {name!r}: if you trust its module, import it first"
         )
     kind = catalog.agent_class(name)
-    agent = experiment.make_agent(
+    agent = building.make_agent(
         kind, config.restore(kind.Settings, values, folder), spaces, horizon, 0
     )
     with storage.intact(folder):
@@ -129,9 +130,9 @@ def train(
             request = experiment.Request(names, given, preset_of(catalog.GYM), outside)
         try:
             run = opened.enter_context(
-                experiment.learned(request, root, seed, more, callbacks, start_policy)
+                learning.learned(request, root, seed, more, callbacks, start_policy)
             )
-        except experiment.NoRun as error:
+        except reopening.NoRun as error:
             raise Mistake(f"{error}: leave out more=True to start one") from None
         grade = run.test()
     result = Result(verdict.figures(run, grade, names.folder(root), time.perf_counter() - began))

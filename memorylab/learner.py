@@ -1,4 +1,4 @@
-"""What a network of your own extends. Both learn by the targets and the loss in agt_qnet.py."""
+"""Base classes for your own networks, without and with memory. They learn as agt_qnet.py does."""
 
 import math
 from typing import Any
@@ -41,7 +41,7 @@ class RecurrentAgent(NetworkAgent):
         }
 
     def batch_shape(self, longest: int) -> tuple[int, int]:
-        """Sequences hold the longest episode so far. Each shape compiles, so they double."""
+        """Sequences hold the longest episode so far, rounded up to a power of 2 to compile less."""
         doubled = max(SHORTEST_SEQUENCE, 1 << (longest - 1).bit_length())
         length = min(doubled, self.inputs.horizon, self.settings.sequence_length)
         return max(self.settings.batch_size // length, FEWEST_SEQUENCES), length

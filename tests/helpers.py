@@ -15,8 +15,9 @@ from gymnasium import spaces
 from memorylab import api, catalog, cli, experiment
 from core import Env
 from memorylab.cli.arguments import dispatch
+from memorylab.experiment import building
 from memorylab.settings import config
-from memorylab.tasks.gym_task import GymTask
+from memorylab.tasks.outside.task import GymTask
 from memorylab.training import storage
 from memorylab.training.callbacks import Callback
 from memorylab.training.run import Names
@@ -87,7 +88,7 @@ def build(agent, task, seed=0, **settings):
     else:
         names, task = Names("gym", "test", agent), GymTask(task)
     preset = api.preset_of(api.home_of(task) if isinstance(task, Env) else names.world)
-    return experiment.new_run(experiment.Request(names, given, preset, task), seed)
+    return building.new_run(experiment.Request(names, given, preset, task), seed)
 
 
 def learned(agent, task, steps=None, seed=0, hooks=(), **settings):

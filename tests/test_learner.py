@@ -22,7 +22,8 @@ from memorylab.layers.startup import tf
     ],
 )
 def test_lambda_returns(trace, n_step, expected):
-    arrays = [1, 2, 3], [0.5] * 3, [10, 20, 30], trace
+    """The rewards are 1, 2 and 3, and gamma is 0.5."""
+    arrays = [6, 12, 18], 0.5 * np.array(trace), [10, 20, 30]
     found = returns.lambda_returns(*(tf.constant(a, tf.float32) for a in arrays), n_step)
     assert found.numpy().tolist() == expected
 
@@ -30,6 +31,12 @@ def test_lambda_returns(trace, n_step, expected):
 def test_huber():
     assert returns.huber(tf.constant([0.5, -3]), 1.0).numpy().tolist() == [0.125, 2.5]
     assert returns.huber(tf.constant([-3.0]), np.inf).numpy().tolist() == [4.5]
+
+
+def test_soap_takes_no_huge_step_when_its_axes_change():
+    optimizer, rng = OPTIMIZERS["soap"](Shapes(("w",), ((6, 6),))), np.random.default_rng(0)
+    gradients = [np.diag(np.eye(6)[n // 60] * rng.normal(1)) for n in range(300)]
+    assert max(np.abs(optimizer.step(g.ravel())).max() for g in gradients) < 5
 
 
 def test_soap_is_not_slowed_by_correlated_inputs():

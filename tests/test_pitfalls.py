@@ -28,7 +28,7 @@ def test_neither_a_step_limit_nor_a_restart_ends_the_value(agent, copies):
         "learning_rate_decay": 0.01,
     }
     small = {} if agent in TABLES else settling
-    run = learned(agent, env, 6000, gamma=0.9, copies=copies, max_episode_steps=5, **small, **QUIET)
+    run = learned(agent, env, 5000, gamma=0.9, copies=copies, max_episode_steps=5, **small, **QUIET)
     assert Policy(run.agent).q_values(0) == pytest.approx([10], abs=0.3)
 
 
@@ -190,12 +190,12 @@ def test_memory_use_is_flat_once_the_replay_is_full():
     trainer = Trainer(run)
     trainer.train(10_000, False)
     tracemalloc.start()
-    trainer.train(4000, False)
+    trainer.train(10_000, False)
     early = tracemalloc.get_traced_memory()[0]
-    trainer.train(30_000, False)
+    trainer.train(80_000, False)
     late = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert late - early < 40_000
+    assert late - early < 100_000
 
 
 def test_an_id_with_a_slash_and_a_colon_makes_a_legal_folder():

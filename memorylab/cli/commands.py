@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from memorylab import experiment
-from memorylab.experiment import Request
+from memorylab.experiment import Request, learning, reopening
 from memorylab.grading.grade import Grade
 from memorylab.settings import config, process
 from memorylab.settings.errors import Failure, Mistake
-from memorylab.show import q_table, verdict
+from memorylab.show import printed_values, verdict
 from memorylab.training.run import Run
 
 
@@ -38,7 +38,7 @@ def one_request(options: Namespace) -> Request:
 
 def saved_run(options: Namespace, request: Request | None = None) -> tuple[Run, Path]:
     request = request or one_request(options)
-    run = experiment.open_run(request, options.dir, best=bool(options.best))
+    run = reopening.open_run(request, options.dir, best=bool(options.best))
     options.opened.callback(run.problem.close)
     return run, request.names.folder(options.dir)
 
@@ -49,7 +49,7 @@ def wrote(files: list[Path], before: str = "", finish: Callable[[], None] | None
 
 
 def graded(run: Run, grade: Grade, folder: Path, began: float) -> Outcome:
-    table = f"{q_table.as_text(grade.table)}\n\n" if grade.table else ""
+    table = f"{printed_values.as_text(grade.table)}\n\n" if grade.table else ""
     figures = verdict.figures(run, grade, folder, time.perf_counter() - began)
     return Outcome(figures, table + verdict.verdict(run, grade))
 
@@ -59,7 +59,7 @@ def learn(options: Namespace, more: bool = False) -> Outcome:
     folder = request.names.folder(options.dir)
     if options.no_show and str(options.given.get("watch")).lower() == "true":
         raise Mistake("watch=true needs a window, which --no-show forbids: leave one of them out")
-    run = options.opened.enter_context(experiment.learned(request, options.dir, options.seed, more))
+    run = options.opened.enter_context(learning.learned(request, options.dir, options.seed, more))
     result = graded(run, run.test(), folder, began)
 
     from memorylab.show import canvas, plots
@@ -188,7 +188,7 @@ def carry_out(word: str, options: Namespace) -> Outcome:
     try:
         with contextlib.ExitStack() as options.opened:
             return COMMANDS[word](options)
-    except experiment.NoRun as error:
+    except reopening.NoRun as error:
         script = Path(sys.argv[0]) if process.is_ours else Path(f"sim_{options.world}.py")
         program = ["python", str(script)] if script.suffix == ".py" else [script.name]
         elsewhere = [] if options.dir == Path("agt_data") else [f"--dir={options.dir}"]

@@ -64,7 +64,7 @@ class DeepAgent(Agent):
         self.replay = Replay(settings, inputs, stride, self.memory_size)
         self.scaling = Scaling(inputs)
         self.longest = 0  # of the episodes so far
-        self.owed = 0.0  # steps that no update has answered yet
+        self.owed = 0.0  # steps collected since the last update
         self.steps = 0
         span = getattr(settings, "memory_span", None) or 2 * min(inputs.horizon, stride)
         layers = self.shapes.views(sketch.first_weights(rng, span))

@@ -55,6 +55,7 @@ class Soap(Adam):
     weights that gradients seldom point along, so it needs far fewer updates.
     """
 
+    LONGEST_STEP = 3  # Adam's own steps hardly ever pass this
     MOST_AXES = 512  # finding more would cost more than it saves
     COVARIANCE_EVERY, ROTATE_EVERY = 4, 64  # updates; more often at first, when all is new
 
@@ -65,6 +66,8 @@ class Soap(Adam):
                 self.update_axes(name, g)
             axes = self.axes(name)
             step = self.adam(name, rotate(g, *axes), 0.8)
+            # New axes can bring momentum to where the mean of g^2 is still 0, and so a huge step.
+            np.clip(step, -self.LONGEST_STEP, self.LONGEST_STEP, out=step)
             steps.append(rotate(step, *axes, back=True).ravel())
         return np.concatenate(steps)
 

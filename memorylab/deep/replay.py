@@ -27,7 +27,7 @@ class Batch(NamedTuple):
     action: Array  # [T, B]
     reward: Array  # [T, B]
     terminated: Array  # [T, B]
-    weight: Array  # [T, B], the row's share of the loss
+    weight: Array  # [T, B], the row's share of the loss; they add up to 1
     scale: Array = np.ones(())  # rewards and Q-values are given in units of this
 
 
@@ -76,7 +76,7 @@ class Replay:
 
     def add(self, moves: Step) -> None:
         turn, copy = np.meshgrid(range(len(moves.action)), range(self.copies), indexing="ij")
-        # An outside task begins new episodes when a run resumes: the old ones keep their last row.
+        # Gymnasium episodes restart when a run resumes. Skip a row, to keep their last observation.
         self.fresh = self.head + (self.unfinished & (moves.age[0] == 0))
         extra_rows = moves.truncated.cumsum(0) - moves.truncated  # one for each earlier truncation
         place = self.fresh + turn + extra_rows  # [T, N]

@@ -15,22 +15,20 @@ def best_action(q: Tensor, legal: Tensor) -> Tensor:
 
 
 def lambda_returns(
-    reward: Tensor, discount: Tensor, next_value: Tensor, trace: Tensor, n_step: int | None
+    one_step: Tensor, share: Tensor, next_value: Tensor, n_step: int | None
 ) -> Tensor:
-    """G[t] = r[t] + discount[t] * ((1 - trace[t]) * V[t + 1] + trace[t] * G[t + 1])
+    """G[t] = one_step[t] + share[t] * (G[t + 1] - V[t + 1]), where share is gamma * lambda.
 
-    With a trace of 0 this is the one-step target of Q-learning. The last step has no G[t + 1],
-    and a target that has gathered `n_step` rewards takes no more: both end on V.
+    The last step has no G[t + 1], and a target that has gathered `n_step` rewards takes no more:
+    both end on V.
     """
-    one_step = reward + discount * next_value
-    # So G[t] = known[t] + share[t] * G[t + 1].
-    known, share = one_step - discount * trace * next_value, discount * trace
+    known = one_step - share * next_value  # so G[t] = known[t] + share[t] * G[t + 1]
 
     def step_back(later_return: Tensor, now: tuple[Tensor, Tensor]) -> Tensor:
         known, share = now
         return known + share * later_return
 
-    if n_step is None or n_step >= reward.shape[0]:
+    if n_step is None or n_step >= one_step.shape[0]:
         return tf.scan(step_back, (known, share), next_value[-1], reverse=True)
 
     def one_more_reward(n: Tensor, returns: Tensor) -> tuple[Tensor, Tensor]:

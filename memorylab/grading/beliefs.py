@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from core import Array, Env, State, count, move, take
+from core import Array, Env, State, apply_rules, count, take
 from memorylab.tasks.states import join, looks, state_bytes, state_fingerprints
 from memorylab.tasks.world_checks import check_step
 
@@ -159,7 +159,7 @@ def explore(
 
         action = np.tile(np.arange(actions), len(owner))
         states = {name: values.repeat(actions, axis=0) for name, values in states.items()}
-        states, reward, ended = move(env, states, action)
+        states, reward, ended = apply_rules(env, states, action)
         final = env.deadline_reward(states)
         final = reward if final is None else final + np.zeros(len(action))
         edges = Edges(owner.repeat(actions) * actions + action, np.ones(len(action)), reward, final)

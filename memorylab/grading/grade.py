@@ -10,8 +10,8 @@ from core import Agent, Array, Choice
 from memorylab.acting import policies
 from memorylab.grading import intervals, solver, true_values
 from memorylab.grading.episodes import Episodes, play
-from memorylab.tasks.problem import Exam, Problem
-from memorylab.tasks.world_task import World
+from memorylab.tasks.problem import STREAMS, Exam, Problem
+from memorylab.tasks.world_task import WorldTask
 
 SOLVED_SHARE = 0.97  # of the optimum, on random layouts
 FEW_EPISODES = 30  # with fewer, a verdict needs its whole interval on one side of the line
@@ -89,12 +89,12 @@ class Grade:
 def exam_rng(exam: Exam, steps: int, use: int) -> np.random.Generator:
     """A test is the same for every agent. Evaluations on the way differ, so luck does not last."""
     when = steps if exam.purpose == "validation" else 0
-    return np.random.default_rng([len(exam.purpose), exam.seed, when, 2**41 + use])
+    return np.random.default_rng([STREAMS[exam.purpose], exam.seed, when, 2**41 + use])
 
 
 def grade(problem: Problem, agent: Agent, steps: int, exam: Exam, possible: list[float]) -> Grade:
     """Grade on the exam's episodes, or on every start where those are listed."""
-    env, listed = problem.env, isinstance(problem, World) and problem.listed
+    env, listed = problem.env, isinstance(problem, WorldTask) and problem.listed
     optimum, needed = None, problem.threshold
     if env is not None:
         optimum = solver.optimum(env) if listed else solver.layout_optimum(env, exam)
@@ -124,7 +124,7 @@ def grade(problem: Problem, agent: Agent, steps: int, exam: Exam, possible: list
         possible=possible + ([] if needed is None else [optimum.earned if optimum else needed]),
     )
     found.reason = why_unsolved(found, problem, agent, steps, exam)
-    if isinstance(problem, World):
+    if isinstance(problem, WorldTask):
         found.table = true_values.q_table(problem, agent, steps)
         if found.table or exam.purpose == "test":  # long tasks are spared it on the way
             found.error = true_values.q_error(problem, agent, steps)

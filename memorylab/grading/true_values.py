@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from core import Agent, Array, Env, Picture, move, take
+from core import Agent, Array, Env, Picture, apply_rules, take
 from memorylab.acting import policies
 from memorylab.grading import solver
 from memorylab.grading.beliefs import Graph
 from memorylab.settings import AgentSettings
-from memorylab.tasks.world_task import World
+from memorylab.tasks.world_task import WorldTask
 
 WHOLE_GRAPH = 64  # a graph with no more nodes is shown whole
 LONGEST_PLAY = 128
@@ -65,7 +65,7 @@ def shortest_walk(graph: Graph, node: int) -> Walk:
 def given_walk(env: Env, graph: Graph, start: int, actions: list[int]) -> Walk:
     state, nodes = take(env.starts() or {}, [start]), [int(graph.roots[start])]
     for action in actions[: env.horizon - 1]:
-        state, _, ended = move(env, state, np.array([action]))
+        state, _, ended = apply_rules(env, state, np.array([action]))
         if ended[0]:
             break
         children = graph.child[graph.edges(nodes[-1], action)]
@@ -129,7 +129,7 @@ def true_q_for(env: Env, agent: Agent, steps: int) -> list[Array] | None:
     return true_q(env, settings.gamma, exploring)
 
 
-def q_error(world: World, agent: Agent, steps: int) -> QError | None:
+def q_error(world: WorldTask, agent: Agent, steps: int) -> QError | None:
     """Over every node of the graph, each after a shortest history that leads to it."""
     graph, q = solver.graph_of(world.env), true_q_for(world.env, agent, steps)
     if graph is None or q is None:
@@ -158,7 +158,7 @@ def q_error(world: World, agent: Agent, steps: int) -> QError | None:
     return QError(largest, graph.expanded)
 
 
-def compare(world: World, agent: Agent, steps: int, walks: list[Walk]) -> QTable | None:
+def compare(world: WorldTask, agent: Agent, steps: int, walks: list[Walk]) -> QTable | None:
     env, graph = world.env, solver.graph_of(world.env)
     if not (walks and graph) or (q := true_q_for(env, agent, steps)) is None:
         return None
@@ -182,11 +182,11 @@ def compare(world: World, agent: Agent, steps: int, walks: list[Walk]) -> QTable
     return QTable(walk, seen[walk * longest + when], np.array(learned, float)[when, walk], true)
 
 
-def q_table(world: World, agent: Agent, steps: int) -> QTable | None:
+def q_table(world: WorldTask, agent: Agent, steps: int) -> QTable | None:
     return compare(world, agent, steps, walks_of(world.env, agent.settings.gamma))
 
 
-def value_map(world: World, agent: Agent, steps: int) -> ValueMap | None:
+def value_map(world: WorldTask, agent: Agent, steps: int) -> ValueMap | None:
     """For small grids on which the robot moves up, down, left and right."""
     env, graph = world.env, solver.graph_of(world.env)
     if graph is None or env.actions != ("up", "down", "left", "right") or graph.size > 20_000:

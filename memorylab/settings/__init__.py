@@ -41,7 +41,7 @@ class AtLeast(float):
 
 
 def budget(steps: int, evaluations: int = 20) -> dict[str, Any]:
-    """For presets: a budget that the schedules fill. One that grows with a task stops somewhere."""
+    """For presets: the steps, at most 20 million, with schedules and evaluations to fit."""
     steps = min(steps, 20_000_000)
     return {"steps": steps, "anneal_steps": steps, "eval_interval": steps // evaluations}
 
@@ -130,8 +130,12 @@ class AgentSettings(Settings):
     test_epsilon: Share = grading(0.05, "the test policy's epsilon")
     test_temperature: Positive = grading(1, "the test policy's tau")
     eval_interval: Steps = setting(5000, "steps between evaluations", "grading")
-    eval_episodes: int = grading(200, "episodes in one, unless starts are listed", ge=1, le=10_000)
-    test_episodes: int = grading(1000, "those of the verdict", objective=False, ge=1, le=100_000)
+    eval_episodes: int = grading(
+        200, "episodes in each, unless starts are listed", playing=False, ge=1, le=10_000
+    )
+    test_episodes: int = grading(
+        1000, "episodes behind the verdict", objective=False, ge=1, le=100_000
+    )
 
     stop_when_solved: bool = stopping(False, "stop once solved")
     stop_return: float | None = stopping(None, "stop at this return or more")
@@ -156,7 +160,11 @@ class AgentSettings(Settings):
             (not stops, "no rule stops learning early", "patience"),
             (self.policy != "epsilon_greedy", policy, "hold"),
             (self.policy not in USES_TEMPERATURE, policy, "temperature temperature_end"),
-            ("boltzmann" not in self.policy + self.test_policy, policy, "boltzmann_clip"),
+            (
+                not {self.policy, self.test_policy} & {"boltzmann", "max_boltzmann"},
+                policy,
+                "boltzmann_clip",
+            ),
             (self.test_policy not in USES_EPSILON, test, "test_epsilon"),
             (self.test_policy not in USES_TEMPERATURE, test, "test_temperature"),
             (self.window == 1, "window is 1", "window_crosses_episodes"),
@@ -241,7 +249,7 @@ class NetworkSettings(AgentSettings):
 
     replay: bool = replaying(True, "learn from past moves, not just the latest round", fixed=True)
     replay_size: Steps = replaying(100_000, "moves kept", fixed=True)
-    memory_interval: Steps = replaying(1, "only every k-th move is learned from")
+    memory_interval: Steps = replaying(1, "only every k-th move is replayed")
     prioritized: bool = replaying(False, "replay surprising moves more often")
     priority_alpha: Share = replaying(0.6, "chance of replay grows as error ** alpha")
     priority_beta: Share = replaying(0.6, "share of that bias which importance weights undo")
@@ -258,6 +266,7 @@ class NetworkSettings(AgentSettings):
             (not self.replay, "replay is off", "replay_size prioritized"),
             (not self.prioritized, "prioritized is off", "priority_alpha priority_beta"),
             (self.n_step == 1, "n_step is 1", "trace cut_traces"),
+            (self.trace == 0, "trace is 0", "cut_traces"),
         )
 
     @property

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from core import Array, count, move, take
+from core import Array, apply_rules, count, take
 from memorylab.deep.agent import DeepAgent
 from memorylab.grading.beliefs import Graph, TooLarge, explore
 from memorylab.layers import tfjs_net
@@ -15,7 +15,7 @@ from memorylab.show import drawing
 from memorylab.table import TableAgent
 from memorylab.tasks.problem import Exam
 from memorylab.tasks.states import fingerprints, join, state_fingerprints
-from memorylab.tasks.world_task import World, exam_starts
+from memorylab.tasks.world_task import WorldTask, exam_starts
 from memorylab.training import storage
 from memorylab.training.run import Run
 
@@ -31,7 +31,7 @@ def as_json(content: Any) -> bytes:
     return json.dumps(content, separators=(",", ":"), default=np.ndarray.tolist).encode()
 
 
-def record(world: World, graph: Graph) -> dict[str, Any]:
+def record(world: WorldTask, graph: Graph) -> dict[str, Any]:
     """A graph of single states as tables, so that the page needs none of the world's rules."""
     env, pool = world.env, dict[bytes, int]()
 
@@ -41,7 +41,7 @@ def record(world: World, graph: Graph) -> dict[str, Any]:
 
     # The graph drops the state in which an episode ends, but the page shows it.
     moves = np.flatnonzero(graph.child < 0)
-    last = move(env, take(graph.states, moves // graph.actions), moves % graph.actions)[0]
+    last = apply_rules(env, take(graph.states, moves // graph.actions), moves % graph.actions)[0]
     _, distinct, which = np.unique(state_fingerprints(last), return_index=True, return_inverse=True)
     states, child = join([graph.states, take(last, distinct)]), graph.child.copy()
     child[moves] = graph.size + which
@@ -73,7 +73,7 @@ def record(world: World, graph: Graph) -> dict[str, Any]:
     }
 
 
-def sample_world(world: World, seed: int) -> tuple[bytes, Array] | None:
+def sample_world(world: WorldTask, seed: int) -> tuple[bytes, Array] | None:
     """The record of all starts, or of as many as fit; and the observations that occur in it."""
     starts = exam_starts(world.env, Exam(MOST_LAYOUTS, "test", seed))
     order = np.random.default_rng(seed).permutation(count(starts))
@@ -147,7 +147,7 @@ def write(run: Run, folder: Path, seed: int, library: Path | None) -> tuple[list
         raise Mistake(f"X exports networks and tables, and {run.names.agent} is neither")
     if library and not library.is_file():
         raise Mistake(f"--library {library} is not a file: give the path of a tf.min.js")
-    sample = sample_world(run.problem, seed) if isinstance(run.problem, World) else None
+    sample = sample_world(run.problem, seed) if isinstance(run.problem, WorldTask) else None
     files, note = {"agent.json": as_json(about(run))}, ""
     if isinstance(agent, DeepAgent):
         model, files[tfjs_net.WEIGHTS_FILE] = tfjs_net.convert(

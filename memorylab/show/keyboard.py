@@ -8,12 +8,12 @@ from core import Env
 from memorylab.settings.errors import Failure
 from memorylab.show import canvas
 from memorylab.show.drawing import Board
-from memorylab.tasks.world_task import World
+from memorylab.tasks.world_task import WorldTask
 
 
 class Game:
     def __init__(self, name: str, task: Env, shown: bool = True) -> None:
-        self.task, self.copies = task, World(task).copies(1, np.random.default_rng(), "test")
+        self.task, self.copies = task, WorldTask(task).copies(1, np.random.default_rng(), "test")
         self.keys = {str(action): action for action in range(len(task.actions))} | task.arrows
         self.earned, self.ended = 0.0, False
         self.figure = canvas.figure((9, 4.5), shown, name)

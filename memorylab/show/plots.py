@@ -11,7 +11,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 from memorylab.grading import true_values
 from memorylab.show import canvas, verdict
 from memorylab.show.canvas import GREY, INK, RED, colour
-from memorylab.tasks.world_task import World
+from memorylab.tasks.world_task import WorldTask
 from memorylab.training.run import MOST_Q_VALUES, Run
 
 ARROWS = "↑↓←→"
@@ -105,7 +105,7 @@ def write_plots(runs: Sequence[Run], folder: Path, shown: bool) -> list[Path]:
     name = "curve" if alone else "+".join(run.names.agent for run in runs)
     with canvas.styled():
         files = [canvas.save(curves(runs, shown), folder / f"{name}.png")]
-        world = run.problem if alone and isinstance(run.problem, World) else None
+        world = run.problem if alone and isinstance(run.problem, WorldTask) else None
         if world and (found := true_values.value_map(world, run.agent, run.steps)):
             files.append(canvas.save(values(run, found, shown), folder / "values.png"))
     return files

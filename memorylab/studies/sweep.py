@@ -20,14 +20,14 @@ import gymnasium
 import numpy as np
 from tqdm import tqdm
 
-from memorylab import catalog, experiment
-from memorylab.experiment import Request
+from memorylab import catalog
+from memorylab.experiment import Request, building, learning
 from memorylab.settings import config
 from memorylab.settings.errors import Failure, Mistake, Unavailable
 from memorylab.show import verdict
 from memorylab.studies import sources, workers
-from memorylab.tasks.gym_task import GymTask
 from memorylab.tasks.identity import layers_of
+from memorylab.tasks.outside.task import GymTask
 from memorylab.training import storage
 from memorylab.training.run import Names, Run
 from memorylab.training.trainer import Trainer
@@ -57,8 +57,8 @@ def digest(*things: Any) -> str:
 
 
 def key_of(run: Run, request: Request) -> str:
-    steps, rest = experiment.take_budget(request)
-    budget = steps, experiment.stops_early(run, steps, rest.given)
+    steps, rest = learning.take_budget(request)
+    budget = steps, learning.stops_early(run, steps, rest.given)
     problem, versions = run.problem, (gymnasium.__version__, np.__version__)
     task = run.task_settings(), problem.horizon, problem.threshold
     settings = run.settings.replace()  # checks the defaults too, so that 1 is 1.0 on both sides
@@ -100,7 +100,7 @@ def plan(requests: Sequence[Request], vary: Sequence[str], seeds: int) -> list[C
         varied = dict(zip(axes, chosen, strict=True))
         given = {**base.given, **config.tidy(varied.items())}
         request = base._replace(given=given)
-        run = experiment.new_run(experiment.take_budget(request)[1], 0)
+        run = building.new_run(learning.take_budget(request)[1], 0)
         run.problem.close()
         settings = run.settings
         if settings.watch or settings.tensorboard or settings.log in ("interval", "episode"):
@@ -116,9 +116,9 @@ def work(cell: Cell, seed: int, planned: sources.Marks) -> tuple[Row, bytes]:
     sources.watch()
     sources.forget_if_edited()
     whole = Request(cell.names, cell.given, lambda *_: cell.settings)
-    steps, request = experiment.take_budget(whole)
+    steps, request = learning.take_budget(whole)
     catalog.task_name(cell.names.world, cell.names.task)  # imports a user's module
-    run = experiment.new_run(request, seed)
+    run = building.new_run(request, seed)
     with contextlib.closing(run.problem):
         packages = packages_of(run)
         used = sources.used(packages)
@@ -126,7 +126,7 @@ def work(cell: Cell, seed: int, planned: sources.Marks) -> tuple[Row, bytes]:
         if odd or key_of(run, whole) != cell.key:
             what = odd[0].replace(":", " ") if odd else "task, NumPy or Gymnasium"
             raise Failure(f"the worker's {what} is not the one that planned the sweep")
-        Trainer(run).train(steps, experiment.stops_early(run, steps, request.given))
+        Trainer(run).train(steps, learning.stops_early(run, steps, request.given))
         figures = verdict.figures(run, run.test(), None, time.perf_counter() - began)
     storage.pack(run.saved(), checkpoint := io.BytesIO())
     rows = [*(row for row in run.history if row["steps"] < run.steps), figures]

@@ -103,12 +103,11 @@ def finish(
     while waiting:
         running: dict[Future[Any], Job] = {}
         suspects: list[Job] = []
-        with (
-            cluster_pool(cluster) if cluster else local_pool(min(workers, len(waiting))) as (
-                pool,
-                there,
-            )
-        ):
+        signals: list[
+            int
+        ] = []  # Ctrl-C waits its turn: inside the pool's code it could hold a lock
+        opening = cluster_pool(cluster) if cluster else local_pool(min(workers, len(waiting)))
+        with opening as (pool, there), process.deferring_signals(signals):
             while running or (waiting and not suspects):
                 with contextlib.suppress(BrokenProcessPool):
                     while waiting and (cluster or len(running) < workers):

@@ -9,6 +9,7 @@ from memorylab.tasks.spaces import Spaces
 
 # Evaluations during training use "validation", and so choose the best agent. Verdicts use "test".
 Purpose = Literal["training", "validation", "test"]
+STREAMS = {"training": 8, "validation": 10, "test": 4}  # in seeds, so that they never meet
 
 
 class Exam(NamedTuple):

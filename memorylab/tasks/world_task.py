@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from core import MAX_EPISODE, Array, Env, Picture, Rng, Saved, State, count, move, take
+from core import MAX_EPISODE, Array, Env, Picture, Rng, Saved, State, apply_rules, count, take
 from memorylab.settings.errors import Mistake
 from memorylab.tasks.identity import digest
-from memorylab.tasks.problem import Copies, Exam, Problem, Purpose
+from memorylab.tasks.problem import STREAMS, Copies, Exam, Problem, Purpose
 from memorylab.tasks.spaces import Spaces, describe
 from memorylab.tasks.states import copy, join, state_bytes, state_fingerprints
 from memorylab.tasks.world_checks import check_step, check_world
@@ -63,13 +63,13 @@ def exam_starts(env: Env, exam: Exam) -> State:
         return join([listed] * math.ceil(n / count(listed))) if exam.repeated else listed
     if n * state_bytes(env.start(np.random.default_rng(0), 1)) > 2**28:
         raise Mistake(f"{n:,} layouts of this size are over the limit of 0.25 GB: ask for fewer")
-    rng = np.random.default_rng([len(purpose), seed, 2**40])
+    rng = np.random.default_rng([STREAMS[purpose], seed, 2**40])
     return take(draw_starts(env, n, rng, purpose), slice(n))
 
 
 class WorldCopies(Copies):
     def __init__(
-        self, world: "World", starts: State, rng: Rng, purpose: Purpose, checked: bool = False
+        self, world: "WorldTask", starts: State, rng: Rng, purpose: Purpose, checked: bool = False
     ) -> None:
         self.checked = checked
         self.world, self.env, self.rng, self.purpose = world, world.env, rng, purpose
@@ -126,7 +126,7 @@ class WorldCopies(Copies):
         self.rng.bit_generator.state = state["rng"]
 
 
-class World(Problem):
+class WorldTask(Problem):
     env: Env
 
     def __init__(self, env: Env) -> None:
@@ -153,7 +153,9 @@ class World(Problem):
         state, met = take(starts, plays * count(starts) // len(plays)), list[Array]()
         for time in range(min(self.horizon, 32)):
             held = time // (1 + plays // actions % 8)  # each play changes action at its own pace
-            state, reward, ended = move(self.env, state, (plays + held * (plays // 8)) % actions)
+            state, reward, ended = apply_rules(
+                self.env, state, (plays + held * (plays // 8)) % actions
+            )
             met += [self.env.observe(state), reward, ended]
             state, plays = take(state, ~ended), plays[~ended]
             if not len(plays):

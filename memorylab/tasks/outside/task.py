@@ -11,10 +11,11 @@ import numpy as np
 
 from core import MAX_EPISODE, Rng
 from memorylab.settings.errors import Mistake
-from memorylab.tasks import gym_trials, identity
-from memorylab.tasks.gym_copies import GymCopies
-from memorylab.tasks.gym_supply import Source, Supply
+from memorylab.tasks import identity
 from memorylab.tasks.identity import Environment
+from memorylab.tasks.outside import trials
+from memorylab.tasks.outside.copies import GymCopies
+from memorylab.tasks.outside.supply import Source, Supply
 from memorylab.tasks.problem import Exam, Problem, Purpose
 from memorylab.tasks.spaces import describe
 
@@ -39,8 +40,8 @@ class GymTask(Problem):
                 getattr(env, f"{name}_space", None) for name in ("observation", "action")
             ]
             spaces = describe(*declared)
-            self.trial = gym_trials.trial(self.supply, env, spaces)
-            self.repeats = gym_trials.trial(self.supply, env, spaces).play == self.trial.play
+            self.trial = trials.trial(self.supply, env, spaces)
+            self.repeats = trials.trial(self.supply, env, spaces).play == self.trial.play
         except BaseException:
             self.close()
             raise
@@ -75,9 +76,9 @@ class GymTask(Problem):
         supply, second = self.supply, self.supply.open()
         for name in identity.differences(self.trial.lasting, identity.attributes(second)):
             del self.trial.lasting[name]  # each instance has its own, so it does not mark the task
-        together = gym_trials.trial(supply, supply.first, self.spaces, beside=second)
+        together = trials.trial(supply, supply.first, self.spaces, beside=second)
         if self.repeats and together.play != self.trial.play:
-            alone = [gym_trials.trial(supply, supply.first, self.spaces).play for _ in range(2)]
+            alone = [trials.trial(supply, supply.first, self.spaces).play for _ in range(2)]
             if alone[0] == alone[1] != together.play:
                 supply.why_single = "its instances share their state"
         return second
@@ -115,7 +116,7 @@ class GymTask(Problem):
         return found
 
     def random_length(self, seed: int, most: int) -> int:
-        moments = gym_trials.episode(self.supply, self.supply.first, self.spaces, seed)
+        moments = trials.episode(self.supply, self.supply.first, self.spaces, seed)
         return sum(1 for _ in itertools.islice(moments, most + 1)) - 1
 
     def find_horizon(self) -> int:

@@ -11,8 +11,8 @@ import numpy as np
 
 from core import Array, Picture, Rng, picture_of_numbers
 from memorylab.settings.errors import Mistake
-from memorylab.tasks.gym_supply import Supply
 from memorylab.tasks.identity import Environment
+from memorylab.tasks.outside.supply import Supply
 from memorylab.tasks.problem import Copies
 from memorylab.tasks.spaces import Spaces
 

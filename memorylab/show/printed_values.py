@@ -1,4 +1,4 @@
-"""The Q table, as text."""
+"""Learned Q-values beside the true ones, as the verdict prints them for any agent."""
 
 import numpy as np
 

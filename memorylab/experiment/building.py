@@ -1,0 +1,85 @@
+"""Builds a new run from a request."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from memorylab import catalog
+from core import Agent, Env, Saved
+from memorylab.experiment import Request, rules_of, sort_settings
+from memorylab.grading import objective
+from memorylab.settings import AtLeast, config
+from memorylab.settings.errors import Mistake
+from memorylab.tasks.inputs import Inputs
+from memorylab.tasks.outside.task import GymTask
+from memorylab.tasks.problem import Problem
+from memorylab.tasks.spaces import Spaces
+from memorylab.tasks.world_task import WorldTask
+from memorylab.training.run import Run
+
+
+@contextlib.contextmanager
+def opening(request: Request, env: Env | None) -> Iterator[Problem]:
+    """The task, which is closed again if no run comes of it."""
+    problem: Any = WorldTask(env) if env else request.task or GymTask(request.names.task)
+    try:
+        yield problem
+    except BaseException:
+        problem.close()
+        raise
+
+
+def make_agent(kind: type[Agent], settings: Any, spaces: Spaces, horizon: int, seed: int) -> Agent:
+    return kind(settings, Inputs(spaces, settings, horizon), np.random.default_rng([seed, 0]))
+
+
+def changes_from(named: Env | None, env: Env | None) -> Saved:
+    if named is None or env is None:
+        return {}
+    before, after = named.model_dump(mode="json"), env.model_dump(mode="json")
+    return {key: value for key, value in after.items() if value != before[key]}
+
+
+def check_names(env: Env, kind: type[Agent]) -> None:
+    taken = {"seed", *kind.Settings.model_fields}
+    if clashes := [key for key in type(env).model_fields if key.lower() in taken]:
+        raise Mistake(
+            f"{type(env).__name__} has a setting {clashes[0]}, and so has the run itself: "
+            f"rename it, to task_{clashes[0]} say"
+        )
+
+
+def new_run(request: Request, seed: int) -> Run:
+    """Settings come from the class, the agent's defaults, the preset and the user, in turn."""
+    names, named, kind = request.names, rules_of(request), catalog.agent_class(request.names.agent)
+    if named:
+        check_names(named, kind)
+    for_task, for_agent = sort_settings(request)
+    env = named and config.change(named, for_task)
+    with opening(request, env) as problem:
+        if isinstance(problem, GymTask):
+            if kind.kind == "table" and problem.continuous:
+                raise Mistake(
+                    f"{names.task} has continuous observations, which the table of {names.agent} "
+                    "cannot list: use qnet, gru or lstm"
+                )
+            keys = for_agent.keys() & {"max_episode_steps", "action_repeat", "copies"}
+            early = config.build(kind.Settings, {key: for_agent[key] for key in keys})
+            problem.configure(early.task_step_cap, early.copies if "copies" in keys else None)
+        values: Saved = {"gamma": AtLeast(kind.Settings.model_fields["gamma"].default)}
+        values |= kind.defaults(problem.episode_length, len(problem.spaces.levels))
+        if request.preset:
+            values |= request.preset(kind.kind, env or problem)
+        values |= {"copies": 1} if problem.single else {}
+        settings = config.build(kind.Settings, values | for_agent, for_agent)
+        if env:
+            objective.check_reach(env)
+        if env and isinstance((values | for_agent)["gamma"], AtLeast):
+            settings = settings.replace(
+                gamma=objective.fitting_gamma(env, settings.gamma) or settings.gamma
+            )
+        agent = make_agent(kind, settings, problem.spaces, problem.horizon, seed)
+        changes = changes_from(named, env)
+        return Run(names, seed, problem, agent, identity=problem.identity(), task_changes=changes)

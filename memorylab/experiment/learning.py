@@ -1,0 +1,85 @@
+"""L and M: takes a run through learning, as the one writer of its folder."""
+
+import contextlib
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from memorylab.acting.rollout import StartPolicy
+from memorylab.experiment import Request
+from memorylab.experiment.building import new_run
+from memorylab.experiment.reopening import open_run, require_saved
+from memorylab.settings import RecurrentSettings, config
+from memorylab.settings.errors import Mistake
+from memorylab.training import callbacks, storage
+from memorylab.training.run import Run
+from memorylab.training.trainer import Trainer
+
+
+def take_budget(request: Request) -> tuple[int | None, Request]:
+    """`steps` speaks of one command, so it stays out of the settings that a run keeps."""
+    rest = dict(request.given)
+    if "steps" not in rest:
+        return None, request
+    steps = config.build(RecurrentSettings, {"steps": rest.pop("steps")}).steps
+    return steps, request._replace(given=rest)
+
+
+def stops_early(run: Run, steps: int | None, given: Mapping[str, Any]) -> bool:
+    """A number of steps turns off an early stop, unless the same command asks for one."""
+    return run.settings.stop_when_solved and (steps is None or "stop_when_solved" in given)
+
+
+def reporters(run: Run, folder: Path) -> list[callbacks.Callback]:
+    settings, found = run.settings, list[callbacks.Callback]()
+    if settings.log == "bar" and (sys.stderr.isatty() or "ipykernel" in sys.modules):
+        found.append(callbacks.Bar())
+    if settings.log in ("interval", "episode"):
+        found.append(
+            callbacks.EpisodeLines() if settings.log == "episode" else callbacks.IntervalLines()
+        )
+    if settings.tensorboard:
+        found.append(callbacks.TensorBoard(folder))
+    if settings.watch:
+        from memorylab.show.animation import Watcher
+
+        found.append(Watcher())
+    return found
+
+
+@contextlib.contextmanager
+def learned(
+    request: Request,
+    root: Path,
+    seed: int | None,
+    more: bool = False,
+    hooks: Sequence[callbacks.Callback] = (),
+    start_policy: StartPolicy | None = None,
+) -> Iterator[Run]:
+    """L, or M. Every mistake is found before anything is written. The task is closed at the end."""
+    steps, request = take_budget(request)
+    folder = require_saved(request.names, root) if more else request.names.folder(root)
+
+    with contextlib.ExitStack() as opened, contextlib.ExitStack() as lock:
+        if more:
+            lock.enter_context(storage.locked(folder))
+        run = open_run(request, root, learning=True) if more else new_run(request, seed or 0)
+        opened.callback(run.problem.close)
+        if more and seed not in (None, run.seed):
+            raise Mistake(f"M cannot change the seed, which is {run.seed}: start again with L")
+        if start_policy and run.settings.random_starts < 2:
+            raise Mistake("start_policy would have no effect: set random_starts to 2 or more")
+        trainer = Trainer(run, [*reporters(run, folder), *hooks], start_policy)
+
+        if more:
+            run.save(folder)  # finds a folder that cannot be written now, not after learning
+            if shelf := storage.shelve_outputs(folder):
+                print(f"What was made from the earlier agent is now in {shelf}", file=sys.stderr)
+        else:
+            lock.enter_context(storage.locked(folder))
+            if aside := storage.start_afresh(folder, run.save):
+                print(f"The earlier run is now in {aside}", file=sys.stderr)
+        trainer.train(steps, stops_early(run, steps, request.given), lambda: run.save(folder))
+        lock.close()
+        yield run

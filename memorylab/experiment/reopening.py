@@ -1,0 +1,107 @@
+"""Opens a saved run, and checks what a request would change in it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from memorylab import catalog
+from core import Saved
+from memorylab.experiment import Request, rules_of, sort_settings
+from memorylab.experiment.building import changes_from, make_agent, opening
+from memorylab.settings import config, fact
+from memorylab.settings.errors import Mistake
+from memorylab.tasks import identity
+from memorylab.tasks.outside.task import GymTask
+from memorylab.tasks.spaces import Spaces
+from memorylab.training import storage
+from memorylab.training.run import Names, Run, best_of
+
+
+class NoRun(Mistake):
+    """The command line and `train` each add their own hint to this."""
+
+    def __init__(self, names: Names, root: Path) -> None:
+        super().__init__(f"there is no saved run in {names.folder(root)}")
+        self.names = names
+
+
+def require_saved(names: Names, root: Path) -> Path:
+    if not ((folder := names.folder(root)) / storage.CHECKPOINT).is_file():
+        raise NoRun(names, root)
+    return folder
+
+
+def check_changes(old: Any, new: Any, keys: Mapping[str, Any], learning: bool) -> Saved:
+    """The earlier values of the agent's settings that change, if this process may change them."""
+    before = {key: getattr(old, key) for key in keys if getattr(old, key) != getattr(new, key)}
+    for key in before:
+        if learning and fact(type(old), key, "fixed"):
+            raise Mistake(
+                f"M cannot change {key}, which the saved run is built on: start again with L"
+            )
+        if not learning and not fact(type(old), key, "playing"):
+            raise Mistake(f"the setting {key} only acts while learning: leave it out")
+    return before
+
+
+def open_run(request: Request, root: Path, *, learning: bool = False, best: bool = False) -> Run:
+    """The saved run, with the request's settings on top of its own."""
+    names, named, kind = request.names, rules_of(request), catalog.agent_class(request.names.agent)
+    saved = storage.read(folder := require_saved(names, root))
+    for_task, for_agent = sort_settings(request)
+    with storage.intact(folder):
+        found = Names(*(saved[key] for key in Names._fields))
+        if (found.agent, found.task) != (names.agent, names.task):
+            raise Mistake(
+                f"{folder} holds a run of {found.agent!r} on {found.task!r}, not of {names.agent} "
+                f"on {names.task}: move it back to {found.folder(root)}"
+            )
+        spaces, seed, horizon = Spaces(**saved["spaces"]), int(saved["seed"]), int(saved["horizon"])
+        own, of_task = saved["settings"] | {"watch": False}, dict(saved["task_settings"])
+    old, old_env = config.restore(kind.Settings, own, folder), None
+    if named:
+        old_env = config.restore(type(named), named.model_dump() | of_task, folder)
+    settings = config.change(old, for_agent)
+    env = old_env and config.change(named if request.task else old_env, for_task)  # type: ignore[type-var]
+    before = check_changes(old, settings, for_agent, learning)
+
+    with opening(request, env) as problem:
+        if isinstance(problem, GymTask):
+            problem.configure(settings.task_step_cap, settings.copies, horizon)
+        if not problem.spaces.fits(spaces):
+            raise Mistake(
+                f"the task's observations or actions are not those that {folder} learned on"
+            )
+        problem.spaces = problem.spaces.replace(dtype=spaces.dtype)
+        unlike = [*changes_from(old_env, env)] or identity.differences(
+            saved["identity"], problem.identity()
+        )
+        if unlike and learning:
+            raise Mistake(
+                f"M cannot change {unlike[0]}: {folder} learned this task with other settings or "
+                "rules. Start again with L"
+            )
+        run = Run(names, seed, problem, make_agent(kind, settings, spaces, horizon, seed))
+        run.on_other_task, run.task_changes = bool(unlike), changes_from(named, env)
+        with storage.intact(folder):
+            restore(run, saved, best_of(saved) if best else saved, learning)
+    run.regraded = bool(before) and not learning
+    if learning and before:
+        run.changes.append({"steps": run.steps, "before": before})
+        if any(fact(kind.Settings, key, "objective") for key in before):
+            run.best = None
+    return run
+
+
+def restore(run: Run, saved: Saved, chosen: Saved, learning: bool) -> None:
+    """`chosen` has the steps and the weights: the latest, or the best."""
+    for key in ("asked", "best", "rank", "changes", "returns_seen"):
+        setattr(run, key, saved[key])
+    run.steps, run.identity = int(chosen["steps"]), saved["identity"] or run.problem.identity()
+    run.history = [row for row in saved["history"] if row["steps"] <= run.steps]
+    run.agent.set_weights(chosen["weights"])
+    if learning:
+        if "learning" not in saved:
+            raise Mistake("a sweep keeps no replay, so M cannot go on: repeat it with L --seed")
+        run.agent.set_state(saved["learning"])
+        run.play = saved["play"]
