@@ -36,7 +36,7 @@ MUTATIONS = {
             "self.head - self.capacity + 1",
             "self.head - self.capacity - 2",
             PITFALLS,
-            "real_histories",
+            "evenly",
         ),
         ("** -settings.priority_beta", "** settings.priority_beta", OPTIONS, "prioritized"),
         ("taught[length:] = False", "taught[-1:] = False", UPDATES, "n_step"),

@@ -1,4 +1,4 @@
-"""Every figure of docs/benchmarks.md, as Markdown tables: python benchmarks/run.py [SECTION...]
+"""The tables of docs/benchmarks.md, as Markdown: python benchmarks/run.py [SECTION...]
 
 Each measurement is a whole process, alone on the machine, and pinned to one core where the
 system allows it. It needs the `benchmark` extra.
@@ -130,10 +130,11 @@ def presets() -> Rows:
                 sim(f"{line[:-1]} E --episodes 5000 --seed {seed} --dir {seed}")
                 for seed in seeds(n)
             ]
+        verdicts = [run["solved"] for run in graded]
         shares = [run["return"] / run["optimal_return"] for run in graded if run["optimal_return"]]
         yield (
             f"`{line.split(' ', 1)[1]}`",
-            "-" if runs[0]["solved"] is None else f"{sum(run['solved'] for run in graded)}/{n}",
+            "-" if None in verdicts else f"{sum(verdicts)}/{n}",
             span([run["return"] for run in graded], ".3f"),
             span(shares, ".1%") if shares else "-",
             *(
@@ -145,7 +146,7 @@ def presets() -> Rows:
 
 def reliability() -> Rows:
     """Success over many seeds. These are sweeps, on every core."""
-    yield "run", "solved", "median solved_at", "most steps", "largest Q error", "sweep s", "MB"
+    yield "run", "solved", "median solved_at", "most steps", "Q table error", "sweep s", "MB"
     corridors = ("L8g23", "L8g34", "L8g45", "L8g56", "L8g67", "L8g34567")
     for line, n in (
         *((f"corridor {agent} {task}", 50) for agent in ("gru", "lstm") for task in corridors),
@@ -154,16 +155,17 @@ def reliability() -> Rows:
         *[
             ("corridor gru L20g10to19", 10),
             ("recall gru tmaze1500", 5),
+            ("recall gru tmaze250 --set rare_inputs=false --steps 300000", 4),
             ("gym qnet CartPole-v1", 10),
         ],
     ):
         sweep = sim(f"{line} S --seed {FIRST_SEED} --seeds {n}", pinned=False)
         runs = sweep["runs"]
         since = [math.inf if run["solved_at"] is None else run["solved_at"] for run in runs]
-        errors = [run["q_error"] for run in runs if run["q_error"] is not None]
+        errors = [run["q_table_error"] for run in runs if run["q_table_error"] is not None]
         yield (
             f"`{line.split(' ', 1)[1]}`",
-            f"{sum(run['solved'] for run in runs)}/{n}",
+            f"{sum(run['solved'] is True for run in runs)}/{n}",
             f"{median(since):,.0f}",
             f"{max(run['steps'] for run in runs):,}",
             f"{max(errors):.3f}" if errors else "-",

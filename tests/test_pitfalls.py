@@ -121,12 +121,13 @@ def test_training_reaches_back_as_far_as_acting():
 
 @pytest.mark.parametrize("agent", ["qnet", "gru"])
 @pytest.mark.parametrize("ends", [True, False])
-def test_replay_holds_only_real_histories(agent, ends):
+@pytest.mark.parametrize("round_length", [1, 5])
+def test_replay_holds_only_real_histories(agent, ends, round_length):
     def see(env):
         return np.array([env.episode + 1, env.t], np.float32)
 
     env = Scripted(see, None, lambda env: 2 + env.episode % 3, ends, spaces.Box(0, 999, (2,)))
-    given = {"replay_size": 7, "window": 3, "copies": 1, "round_length": 1, "warmup": 10**6}
+    given = {"replay_size": 7, "window": 3, "copies": 1, "round_length": round_length, "warmup": 10**6}
     run = build(agent, env, max_episode_steps=4, last_action=False, **given, **QUIET)
     trainer = Trainer(run)
     for _ in range(60):
@@ -140,6 +141,13 @@ def test_replay_holds_only_real_histories(agent, ends):
             assert batch.first[t, b] == (step == 0)
             following = batch.inputs[t + 1, b, -2:].tolist()
             assert batch.terminated[t, b] or following == [episode, step + 1]
+
+
+def test_a_full_replay_draws_its_latest_moves_evenly():
+    env = Scripted(lambda env: env.t, length=99, space=spaces.Discrete(100))
+    agent = learned("qnet", env, 50, replay_size=20, copies=1, warmup=10**6, **QUIET).agent
+    batch, _ = agent.replay.sample(200, 1, np.random.default_rng(0))
+    assert np.bincount(batch.inputs[0, :, 0]).tolist() == [0] * 30 + [10] * 20
 
 
 @pytest.mark.parametrize("dueling", ["avg", "max", "naive"])
