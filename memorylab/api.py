@@ -116,6 +116,7 @@ def train(
             "model's sizes as layers=(64, 64), or write it in an agt_<name>.py (docs/extending.md)"
         )
     agent = choose("agent", agent, catalog.agent_names())
+    experiment.forget_earlier_calls(agent)
 
     with contextlib.ExitStack() as opened:
         if isinstance(task, str):

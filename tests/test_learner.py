@@ -37,7 +37,9 @@ def test_soap_takes_no_huge_step_when_its_axes_change():
     optimizer, rng = OPTIMIZERS["soap"](Shapes(("w",), ((6, 6),))), np.random.default_rng(0)
     # A new direction comes between two updates of the axes, and has gone by the next.
     gradients = [np.diag([1e-6, 0, 0, 0, 0, 100.0 * (n == 59)]) * rng.normal() for n in range(70)]
-    assert max(np.abs(optimizer.step(g.ravel())).max() for g in gradients) <= 3 * 6  # 3 on each of 36 axes
+    assert (
+        max(np.abs(optimizer.step(g.ravel())).max() for g in gradients) <= 3 * 6
+    )  # 3 on each of 36 axes
 
 
 def test_soap_is_not_slowed_by_correlated_inputs():

@@ -58,13 +58,21 @@ def tied():
     return wrappers.TransformObservation(env, lambda _: env.cue, env.observation_space)
 
 
+class Sensors(Guess):
+    def __init__(self):
+        self.sensors = {"cue": lambda: self.cue}
+
+    def show(self):
+        return self.sensors["cue"]()
+
+
 ONE = Guess()
 
 
 @pytest.mark.parametrize(
     "task",
-    [lambda: ONE, lambda: wrappers.TimeLimit(ONE, 5), SharedCue, tied()],
-    ids=["one instance", "wrapped anew", "shared state", "a closure"],
+    [lambda: ONE, lambda: wrappers.TimeLimit(ONE, 5), SharedCue, tied(), Sensors()],
+    ids=["one instance", "wrapped anew", "shared state", "a closure", "closures in a dict"],
 )
 def test_copies_never_disturb_each_other(task):
     assert train("q", task, steps=500)["return"] == 1
@@ -82,6 +90,42 @@ def test_a_generator_of_its_own_differs_between_copies(generator, as_instance):
 
     earned = build("q", Coin() if as_instance else Coin).test(60).played.earned
     assert len(set(earned)) == 60
+
+
+def test_what_a_task_draws_once_is_the_same_in_every_copy():
+    class Fixed(Guess):
+        def __init__(self):
+            self.luck, self.prize = np.random.default_rng(42), None
+
+        def reset(self, **options):
+            self.prize = self.prize or self.luck.random()
+            return super().reset(**options)
+
+        def step(self, action):
+            return 0, self.prize, True, False, {}
+
+    assert set(build("q", Fixed).test(60).played.earned) == {np.random.default_rng(42).random()}
+
+
+def test_a_task_that_walks_through_a_data_set_is_graded_on_all_of_it():
+    halves = Scripted(pay=lambda env, action: env.episode // 100 % 2)
+    assert build("q", halves).test(200).earned == 0.5
+
+
+def test_a_limit_inside_a_wrapper_that_goes_on_is_not_the_tasks():
+    class ThreeTrials(gymnasium.Wrapper):
+        def reset(self, **options):
+            self.left = 3
+            return self.env.reset(**options)
+
+        def step(self, action):
+            seen, reward, _, cut, info = self.env.step(action)
+            if cut:
+                self.left -= 1
+                self.env.reset()
+            return seen, reward, not self.left, False, info
+
+    assert build("q", ThreeTrials(wrappers.TimeLimit(Scripted(length=99), 4))).test(2).earned == 12
 
 
 def test_a_copy_keeps_what_was_set_after_construction():

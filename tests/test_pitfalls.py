@@ -127,7 +127,13 @@ def test_replay_holds_only_real_histories(agent, ends, round_length):
         return np.array([env.episode + 1, env.t], np.float32)
 
     env = Scripted(see, None, lambda env: 2 + env.episode % 3, ends, spaces.Box(0, 999, (2,)))
-    given = {"replay_size": 7, "window": 3, "copies": 1, "round_length": round_length, "warmup": 10**6}
+    given = {
+        "replay_size": 7,
+        "window": 3,
+        "copies": 1,
+        "round_length": round_length,
+        "warmup": 10**6,
+    }
     run = build(agent, env, max_episode_steps=4, last_action=False, **given, **QUIET)
     trainer = Trainer(run)
     for _ in range(60):

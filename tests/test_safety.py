@@ -16,6 +16,7 @@ import pytest
 from helpers import ROOT, checkpoint, finished, refused, same, sim, spawn, until
 
 import memorylab
+import agt_q
 from env_corridor import Corridor
 from memorylab.training import storage
 
@@ -150,6 +151,16 @@ def test_a_damaged_or_newer_run_is_refused_by_name():
     refused(sim("corridor q L8g23 E"), "damaged")
     rewrite(lambda index, _: index.update(format=99))
     refused(sim("corridor q L8g23 E"), "newer format 99")
+
+
+def test_a_bug_in_an_agent_is_not_called_damage(install):
+    def set_weights(self, weights):
+        return self.no_such_thing
+
+    name = install(type("Agent", (agt_q.Agent,), {"set_weights": set_weights}))
+    run = memorylab.train(name, "L8g23", steps=50)["run"]
+    with pytest.raises(AttributeError, match="no_such_thing"):
+        memorylab.load(run)
 
 
 class Bomb:

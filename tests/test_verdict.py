@@ -5,6 +5,7 @@ import math
 import re
 import shutil
 from pathlib import Path
+from typing import ClassVar
 
 import gymnasium
 import numpy as np
@@ -169,7 +170,8 @@ def test_the_verdict_agrees_with_brute_force(env, agent, given):
         unsolved = [row["steps"] for row in result.history if not row["solved"]]
         assert result["solved_at"] > max(unsolved)
     elif "does nothing" in said:
-        assert (optimal, paid, steps) == (True, False, env.limit)
+        assert (optimal, paid) == (True, False)
+        assert steps == env.limit or earned <= 0
     elif "longer way" in said:
         assert optimal
         assert steps > float(re.search(r"in (\S+) steps", line(result.verdict, "optimum"))[1])
@@ -239,6 +241,16 @@ class StartsElsewhere(Doors):
         return {"door": rng.integers(2, size=n), "time": np.ones(n, int)}
 
 
+class StartsUnevenly(Doors):
+    def start(self, rng, n):
+        return {"door": 1 * (rng.random(n) < 0.8), "time": np.zeros(n, int)}
+
+
+class Drawn(StartsUnevenly):
+    def starts(self):
+        return None
+
+
 class PaysInColumns(Doors):
     def transition(self, state, action):
         state, reward, ended = super().transition(state, action)
@@ -258,6 +270,8 @@ class HasAWindow(Doors):
         (DrawsItsList(), "starts has chance"),
         (MixesRows(), "mixes rows"),
         (StartsElsewhere(), "does not list"),
+        (StartsUnevenly(), "other odds"),
+        (Drawn(wait=150), "limit of 100 steps.*151"),
         (PaysInColumns(), "reward with one number for each row"),
         (HasAWindow(), "has a setting window"),
         (Doors(wait=150), "limit of 100 steps.*151"),
@@ -270,6 +284,33 @@ def test_a_world_that_cannot_be_graded_is_refused(env, words):
     with pytest.raises(memorylab.Mistake, match=words):
         memorylab.train("q", env, steps=100)
     assert not list(Path().rglob("checkpoint.npz"))
+
+
+class Prize(Doors):
+    prizes: ClassVar = [1.0]
+
+    def transition(self, state, action):
+        state, reward, ended = super().transition(state, action)
+        return state, np.where(reward, self.prizes[0], 0), ended
+
+
+def test_rules_that_change_between_calls_are_solved_anew(monkeypatch):
+    for env in (Prize(wait=40), type("Drawn", (Prize, Drawn), {})()):
+        monkeypatch.setattr(Prize, "prizes", [1.0])
+        assert memorylab.train("q", env, steps=50)["optimal_return"] == 1
+        monkeypatch.setattr(Prize, "prizes", [5.0])
+        with pytest.raises(memorylab.Mistake, match="M cannot change"):
+            memorylab.train("q", env, steps=50, more=True)
+        assert memorylab.train("q", env, steps=50)["optimal_return"] == 5
+    monkeypatch.setattr(Prize, "prizes", [-np.inf])
+    with pytest.raises(memorylab.Failure, match="infinity as a reward"):
+        memorylab.train("q", Prize(wait=40))
+
+
+def test_a_cap_on_practice_is_named_as_the_cause():
+    assert "max_episode_steps" in line(
+        sim("gridworld q maze3x4 L --steps 500 --set max_episode_steps=3").out, "cause"
+    )
 
 
 def test_a_goal_on_the_deadline_is_beyond_it():
@@ -493,6 +534,10 @@ def paying(action):
     [
         (lake(is_slippery=False), lake(desc=["SHHH", "FHHH", "FHHH", "FFFG"])),
         (paying(0), paying(1)),
+        tuple(
+            gymnasium.wrappers.TransformReward(lake(map_name="8x8"), f)
+            for f in (lambda r: r, lambda r: 2 * r)
+        ),
         (FarGoal((9, 9)), FarGoal((5, 5))),
         (
             Doors(),

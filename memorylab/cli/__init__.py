@@ -31,7 +31,7 @@ if Path(sys.argv[0]).name.startswith("sim_") and sys.excepthook is sys.__excepth
 
 def status(job: Callable[[], None]) -> int:
     """A mistake or a failure gets one line. A bug keeps its traceback."""
-    from memorylab.settings.errors import Failure, Mistake, passed_through
+    from memorylab.settings.errors import Failure, Mistake, from_users_code
 
     try:
         job()
@@ -39,14 +39,8 @@ def status(job: Callable[[], None]) -> int:
         print("error:", *str(error).splitlines(), file=sys.stderr)
         return 2 if isinstance(error, Mistake) else 1
     except (OSError, MemoryError) as error:
-        if passed_through(error) - {
-            "memorylab",
-            "numpy",
-            "matplotlib",
-            "PIL",
-            *sys.stdlib_module_names,
-        }:
-            raise  # from a user's own task or agent
+        if from_users_code(error):
+            raise
         print(
             f"error: {error}" if isinstance(error, OSError) else "error: out of memory",
             file=sys.stderr,

@@ -185,6 +185,7 @@ COMMANDS: dict[str, Callable[[Namespace], Outcome]] = {
 
 def carry_out(word: str, options: Namespace) -> Outcome:
     """Whatever task a process opens is closed when it ends."""
+    experiment.forget_earlier_calls(options.agents)
     try:
         with contextlib.ExitStack() as options.opened:
             return COMMANDS[word](options)

@@ -1,33 +1,16 @@
 """One run, from names or from its folder. Here is what a user asks for."""
 
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from memorylab import catalog
-from core import Agent as Agent
 from core import Env, Saved
-from memorylab.acting.rollout import StartPolicy as StartPolicy
-from memorylab.grading import objective as objective
-from memorylab.settings import AtLeast as AtLeast
-from memorylab.settings import (
-    RecurrentSettings,
-    TableSettings,
-    config,
-)
-from memorylab.settings import fact as fact
+from memorylab.settings import RecurrentSettings, TableSettings, config
 from memorylab.settings.errors import Mistake, choose
-from memorylab.tasks import identity as identity
-from memorylab.tasks.inputs import Inputs as Inputs
+from memorylab.tasks import states
 from memorylab.tasks.outside.task import GymTask
-from memorylab.tasks.problem import Problem as Problem
-from memorylab.tasks.spaces import Spaces as Spaces
-from memorylab.tasks.world_task import WorldTask as WorldTask
-from memorylab.training import callbacks as callbacks
-from memorylab.training import storage as storage
 from memorylab.training.run import Names
-from memorylab.training.run import Run as Run
-from memorylab.training.run import best_of as best_of
-from memorylab.training.trainer import Trainer as Trainer
 
 Preset = Callable[[str, Any], Mapping[str, Any]]  # (kind of agent, task) -> settings
 OWN_WORLD = "own"  # where runs go whose rules were given as an object
@@ -40,6 +23,13 @@ class Request(NamedTuple):
     given: Mapping[str, Any]  # settings, of the task and of the agent
     preset: Preset | None = None
     task: Env | GymTask | None = None  # an object that stands in for the task's name
+
+
+def forget_earlier_calls(agent: str) -> None:
+    """In a notebook, a user's rules or network may read a variable that has changed since."""
+    states.forget_worlds()
+    if agent not in catalog.AGENTS and (gradients := sys.modules.get("memorylab.deep.gradients")):
+        gradients.compiled.cache_clear()
 
 
 def name(world: str, task: str, agent: str) -> Names:

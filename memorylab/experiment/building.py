@@ -9,7 +9,7 @@ import numpy as np
 from memorylab import catalog
 from core import Agent, Env, Saved
 from memorylab.experiment import Request, rules_of, sort_settings
-from memorylab.grading import objective
+from memorylab.grading import objective, solver
 from memorylab.settings import AtLeast, config
 from memorylab.settings.errors import Mistake
 from memorylab.tasks.inputs import Inputs
@@ -40,6 +40,16 @@ def changes_from(named: Env | None, env: Env | None) -> Saved:
         return {}
     before, after = named.model_dump(mode="json"), env.model_dump(mode="json")
     return {key: value for key, value in after.items() if value != before[key]}
+
+
+def identity_of(problem: Problem) -> dict[str, str]:
+    """A few plays can miss a far reward, which the optimum does not."""
+    best = solver.optimum(problem.env) if problem.env else None
+    return problem.identity() | (
+        {"optimum": f"{best.earned if abs(best.earned) > best.tolerance else 0:.7g}"}
+        if best
+        else {}
+    )
 
 
 def check_names(env: Env, kind: type[Agent]) -> None:
@@ -82,4 +92,4 @@ def new_run(request: Request, seed: int) -> Run:
             )
         agent = make_agent(kind, settings, problem.spaces, problem.horizon, seed)
         changes = changes_from(named, env)
-        return Run(names, seed, problem, agent, identity=problem.identity(), task_changes=changes)
+        return Run(names, seed, problem, agent, identity=identity_of(problem), task_changes=changes)

@@ -7,7 +7,7 @@ from typing import Any
 from memorylab import catalog
 from core import Saved
 from memorylab.experiment import Request, rules_of, sort_settings
-from memorylab.experiment.building import changes_from, make_agent, opening
+from memorylab.experiment.building import changes_from, identity_of, make_agent, opening
 from memorylab.settings import config, fact
 from memorylab.settings.errors import Mistake
 from memorylab.tasks import identity
@@ -74,7 +74,7 @@ def open_run(request: Request, root: Path, *, learning: bool = False, best: bool
             )
         problem.spaces = problem.spaces.replace(dtype=spaces.dtype)
         unlike = [*changes_from(old_env, env)] or identity.differences(
-            saved["identity"], problem.identity()
+            saved["identity"], identity_of(problem)
         )
         if unlike and learning:
             raise Mistake(
@@ -97,7 +97,7 @@ def restore(run: Run, saved: Saved, chosen: Saved, learning: bool) -> None:
     """`chosen` has the steps and the weights: the latest, or the best."""
     for key in ("asked", "best", "rank", "changes", "returns_seen"):
         setattr(run, key, saved[key])
-    run.steps, run.identity = int(chosen["steps"]), saved["identity"] or run.problem.identity()
+    run.steps, run.identity = int(chosen["steps"]), saved["identity"] or identity_of(run.problem)
     run.history = [row for row in saved["history"] if row["steps"] <= run.steps]
     run.agent.set_weights(chosen["weights"])
     if learning:

@@ -8,7 +8,7 @@ import numpy as np
 
 from core import Array, Env, State, apply_rules, count, take
 from memorylab.tasks.states import join, looks, state_bytes, state_fingerprints
-from memorylab.tasks.world_checks import check_step
+from memorylab.tasks.world_checks import check_finite, check_step
 
 MOST_BYTES = 2**28  # of states tried in one graph
 MOST_DEPTH = 6000
@@ -173,6 +173,7 @@ def explore(
         within.append(nodes.size)
 
     child, moves, chance, reward, final = map(np.concatenate, zip(*layers, strict=True))
+    check_finite([reward, final])
     found = moves, child, chance, reward, final if has_deadline else None
     return Graph(actions, roots, within, expanded, join(nodes.samples), *found)
 

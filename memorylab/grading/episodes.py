@@ -19,7 +19,7 @@ class Episodes(NamedTuple):
     discounted: Array
     lateness: Array  # the sum of time * reward
     paid: Array  # 1 if some reward was above 0
-    timed_out: Array  # 1 if it was truncated
+    cut: Array  # 1 if we ended it, and the task itself would not have
 
 
 def play(problem: Problem, agent: Agent, player: Player, exam: Exam, rng: Rng) -> Episodes:
@@ -28,15 +28,14 @@ def play(problem: Problem, agent: Agent, player: Player, exam: Exam, rng: Rng) -
     for copies in problem.episodes(exam, rng):
         rollout = Rollout(copies, agent, player)
         discounted, lateness = np.zeros((2, copies.size))
-        paid, timed_out = np.zeros((2, copies.size), bool)
+        paid = np.zeros(copies.size, bool)
         time = 0  # the same for all copies that still play
         while rollout.playing.any():
             move = rollout.step()
             discounted += move.reward * settings.gamma**time
             lateness += move.reward * time
             paid |= move.reward > 0
-            timed_out |= move.truncated
             time += settings.action_repeat
         lengths = rollout.age, copies.time
-        results.append([rollout.earned, *lengths, discounted, lateness, paid, timed_out])
+        results.append([rollout.earned, *lengths, discounted, lateness, paid, copies.cut])
     return Episodes(*np.concatenate(results, axis=1))

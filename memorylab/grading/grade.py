@@ -112,7 +112,6 @@ def grade(problem: Problem, agent: Agent, steps: int, exam: Exam, possible: list
         played = play(
             problem, agent, player, exam._replace(repeated=True), exam_rng(exam, steps, 0)
         )
-    at_our_cap = (greedy.steps >= problem.horizon) & (problem.horizon != problem.own_limit)
     found = Grade(
         played=played,
         greedy=greedy,
@@ -120,7 +119,7 @@ def grade(problem: Problem, agent: Agent, steps: int, exam: Exam, possible: list
         optimum=optimum,
         bound=bool(env and not listed and env.hides_layout),
         needed=needed,
-        cut=int(np.count_nonzero(at_our_cap * greedy.timed_out)),
+        cut=int(greedy.cut.sum()),
         possible=possible + ([] if needed is None else [optimum.earned if optimum else needed]),
     )
     found.reason = why_unsolved(found, problem, agent, steps, exam)
@@ -157,7 +156,8 @@ def why_unsolved(
     longer = greedy.steps.mean() > best.steps + 1e-9
     if found.listed and longer and greedy.lateness.mean() > best.lateness + best.tolerance:
         return "slow"
-    uneventful = not greedy.paid.any() and greedy.steps.min() == problem.horizon
+    waits_or_quits = (greedy.steps == problem.horizon) | (greedy.earned == 0)
+    uneventful = waits_or_quits.all() and not greedy.paid.any()
     if uneventful and any(earns_enough(holding(a)) for a in range(problem.spaces.actions)):
         return "idle"
     if found.listed and agent.kind == "table" and not earns_enough(last_of_ties(agent)):

@@ -1,6 +1,6 @@
 """The best return of any fixed map from one observation to one action, by branch and bound."""
 
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,12 @@ from core import Env
 from memorylab.grading import solver
 from memorylab.grading.beliefs import groups_of
 from memorylab.tasks import states
+from memorylab.tasks.states import per_world
 
 MOST_VISITS = 400_000
 
 
-@lru_cache(maxsize=16)
+@per_world
 def ceiling(env: Env) -> float | None:
     """None if the search is too large.
 

@@ -4,14 +4,15 @@ These look at the task before learning. They may refuse it or choose its discoun
 that comes of them: no value and no action reaches the agent.
 """
 
-from functools import lru_cache
+import contextlib
 
 import numpy as np
 
 from core import Agent, Array, Env
 from memorylab.grading import solver, true_values
-from memorylab.grading.beliefs import Graph, explore
+from memorylab.grading.beliefs import Graph, TooLarge, explore
 from memorylab.settings.errors import Mistake
+from memorylab.tasks.states import per_world
 
 
 def first_step(graph: Graph, edges: Array) -> int | None:
@@ -22,10 +23,15 @@ def first_step(graph: Graph, edges: Array) -> int | None:
     return 1 + int(np.searchsorted(graph.within, node, side="right"))
 
 
-@lru_cache(maxsize=16)
+@per_world
 def check_reach(env: Env) -> None:
     """Refuse a task whose limit keeps every reward, or every ending, out of reach."""
-    if (graph := solver.graph_of(env)) is None:
+    starts, graph = env.starts(), solver.graph_of(env)
+    if drawn := starts is None:  # then a few layouts stand for all
+        starts = env.start(np.random.default_rng(0), 8)
+        with contextlib.suppress(TooLarge):
+            graph = explore(env, starts, all_seeing=True, most_nodes=5000)
+    if graph is None or starts is None:
         return
     horizon, final = env.horizon, graph.deadline_reward
     pays, ends = first_step(graph, graph.reward > 0), first_step(graph, graph.child < 0)
@@ -33,8 +39,9 @@ def check_reach(env: Env) -> None:
     if in_time or (final is not None and final.max() > 0):
         return
 
-    starts = env.starts() or {}
-    beyond = explore(env, starts, most_nodes=20 * graph.size + 10_000, depth=20 * horizon + 1000)
+    beyond = explore(
+        env, starts, drawn, most_nodes=20 * graph.size + 10_000, depth=20 * horizon + 1000
+    )
     how = (
         "--set limit="
         if "limit" in type(env).model_fields
@@ -44,7 +51,7 @@ def check_reach(env: Env) -> None:
         what, needed = "a reward", needed + (final is not None)
     elif not ends and final is None and (needed := first_step(beyond, beyond.child < 0)):
         what = "an ending"
-    elif not ends and not np.ptp(graph.reward) and (final is None or not np.ptp(final)):
+    elif not (drawn or ends or np.ptp(graph.reward)) and (final is None or not np.ptp(final)):
         raise Mistake(
             f"within the limit of {horizon:,} steps every play earns the same, so there is "
             "nothing to learn: raise the task's limit (`horizon`), or check its rewards"
@@ -66,7 +73,7 @@ def shortfall(env: Env, gamma: float, q: list[Array] | None) -> float | None:
     return earned if earned < best.earned - best.tolerance else None
 
 
-@lru_cache(maxsize=16)
+@per_world
 def discount_shortfall(env: Env, gamma: float) -> float | None:
     return shortfall(env, gamma, true_values.true_q(env, gamma, None))
 

@@ -1,7 +1,6 @@
 """Exact answers, by dynamic programming over a world's graph. They grade; no agent sees them."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from core import Array, Env, count, take
 from memorylab.grading.beliefs import Graph, TooLarge, check_for_chance, explore
 from memorylab.tasks.problem import Exam
+from memorylab.tasks.states import per_world
 from memorylab.tasks.world_task import exam_starts
 
 MOST_BACKUPS = 200_000_000  # edges times steps
@@ -31,7 +31,7 @@ def row_max(q: Array) -> Array:
     return np.maximum.reduce(list(q.T))
 
 
-@lru_cache(maxsize=4)
+@per_world
 def graph_of(env: Env) -> Graph | None:
     """The graph from all the starts, if they can be listed and it is small enough."""
     if (starts := env.starts()) is None:
@@ -76,14 +76,14 @@ def best_play(graph: Graph, horizon: int) -> Optimum:
     return Optimum(means[0], means[1], means[2], graph.tolerance)
 
 
-@lru_cache(maxsize=16)
+@per_world
 def optimum(env: Env) -> Optimum | None:
     """Over all the starts, for a player who remembers all that it has seen."""
     graph = graph_of(env)
     return best_play(graph, env.horizon) if graph else None
 
 
-@lru_cache(maxsize=16)
+@per_world
 def layout_optimum(env: Env, exam: Exam) -> Optimum | None:
     """Over an exam's layouts, for a player who is told the whole layout."""
     starts, results, sizes = exam_starts(env, exam), [], list[int]()

@@ -1,7 +1,6 @@
 """Which histories an agent's Q-values are checked on, and the true values for those."""
 
 import itertools
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from memorylab.acting import policies
 from memorylab.grading import solver
 from memorylab.grading.beliefs import Graph
 from memorylab.settings import AgentSettings
+from memorylab.tasks.states import per_world
 from memorylab.tasks.world_task import WorldTask
 
 WHOLE_GRAPH = 64  # a graph with no more nodes is shown whole
@@ -86,7 +86,7 @@ def best_walk(graph: Graph, node: int, q: list[Array]) -> Walk:
     return Walk(nodes, actions)
 
 
-@lru_cache(maxsize=4)
+@per_world
 def true_q(
     env: Env, gamma: float, explorer: tuple[AgentSettings, int] | None
 ) -> list[Array] | None:
@@ -102,7 +102,7 @@ def true_q(
     return solver.true_q(graph, env.horizon, gamma, value) if graph else None
 
 
-@lru_cache(maxsize=4)
+@per_world
 def walks_of(env: Env, gamma: float) -> list[Walk]:
     """The world's choice; else each node of a small graph; else a few starts' best play."""
     graph = solver.graph_of(env)

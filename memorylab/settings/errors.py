@@ -1,8 +1,11 @@
 """What can go wrong, in words for the user."""
 
 import difflib
+import sys
 import traceback
 from collections.abc import Iterable
+
+OURS = {"memorylab", "core", "numpy", "pydantic", "matplotlib", "PIL", "filelock"}
 
 
 class Mistake(ValueError):
@@ -21,10 +24,11 @@ class Divergence(Failure):
     """Learning has run away, so the agent's latest weights are worthless."""
 
 
-def passed_through(error: BaseException) -> set[str]:
-    """The top-level packages and modules whose code is in an error's traceback."""
+def from_users_code(error: BaseException) -> bool:
+    """Whether its traceback goes through a task or an agent, and not just our own machinery."""
     frames = traceback.walk_tb(error.__traceback__)
-    return {frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames}
+    packages = {frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames}
+    return bool(packages - OURS - sys.stdlib_module_names)
 
 
 def choose(kind: str, word: str, known: Iterable[str]) -> str:

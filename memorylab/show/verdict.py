@@ -141,7 +141,11 @@ def cause_lines(run: Run, grade: Grade, number: Format) -> Lines:
             f"{number(ceiling)} without memory. {run.names.agent} has none, so it cannot tell "
             "apart moments that look the same but need different actions. Try gru or lstm."
         )
-    if (earned := objective.discount_shortfall(env, settings.gamma)) is not None:
+    if (cap := settings.task_step_cap) and grade.optimum and cap < grade.optimum.steps:
+        lines["cause"] = (
+            f"max_episode_steps cuts its practice at {cap} steps, short of the best play"
+        )
+    elif (earned := objective.discount_shortfall(env, settings.gamma)) is not None:
         better = objective.fitting_gamma(env, settings.gamma if settings.gamma < 1 else 0.9)
         lines["cause"] = (
             f"under gamma={settings.gamma:g}, greedy play on the true Q-values can earn as little "

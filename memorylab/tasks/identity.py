@@ -2,7 +2,9 @@
 
 import contextlib
 import hashlib
+import inspect
 import random
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +17,7 @@ Environment = gymnasium.Env[Any, Any]
 PASSIVE = wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, wrappers.TimeLimit
 PASSIVE += wrappers.RecordEpisodeStatistics, wrappers.RecordVideo  # type: ignore[assignment]
 SCALARS = bool, int, float, str, bytes, np.generic, type(None)
+PYTHON = f"Python {sys.version_info.major}.{sys.version_info.minor}"  # each compiles differently
 NOT_THE_TASK = {"render_mode", "metadata", "spec", "seed", "verbose"}
 
 
@@ -60,12 +63,20 @@ def marks(values: dict[str, Any]) -> dict[str, str]:
     return found
 
 
+def code_of(function: Any) -> list[Any]:
+    """What a function that a wrapper holds does, as plain data."""
+    code, closed_over = function.__code__, inspect.getclosurevars(function).nonlocals
+    constants = [value for value in code.co_consts if isinstance(value, SCALARS)]
+    return [code.co_code, code.co_names, constants, marks(dict(closed_over))]
+
+
 def attributes(env: Environment, scalars_only: bool = False) -> dict[str, str]:
     """The marks of a task and of its wrappers."""
     active = [layer for layer in layers_of(env) if not isinstance(layer, PASSIVE)]
     found = {"wrappers": ", ".join(type(layer).__name__ for layer in active[:-1])}
     for layer in active:
         own = {k: v for k, v in vars(layer).items() if isinstance(v, SCALARS) or not scalars_only}
+        own |= {f"{k} ({PYTHON})": code_of(v) for k, v in own.items() if inspect.isfunction(v)}
         found |= {f"{type(layer).__name__}.{name}": mark for name, mark in marks(own).items()}
     return found
 

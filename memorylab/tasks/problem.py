@@ -27,6 +27,7 @@ class Copies(ABC):
 
     size: int
     time: Array  # [N], the task's own steps in each episode so far
+    cut: Array  # [N], we ended the episode, and the task itself would have gone on
 
     @abstractmethod
     def restart(self, rows: Array) -> None: ...

@@ -1,11 +1,28 @@
 """Batches of a world's states: joining them, and telling their rows apart."""
 
 import math
-from functools import cache
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any, TypeVar
 
 import numpy as np
 
 from core import Array, Env, State
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+caches: list[Any] = []
+
+
+def per_world(function: Function) -> Function:
+    """Keeps the latest results of a function of a world, until `forget_worlds`."""
+    caches.append(lru_cache(maxsize=8)(function))
+    return caches[-1]
+
+
+def forget_worlds() -> None:
+    """As if no world had been looked at."""
+    for each in caches:
+        each.cache_clear()
 
 
 @cache

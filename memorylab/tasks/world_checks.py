@@ -2,12 +2,13 @@
 
 import pickle
 import random
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from core import Array, Env, State, count, take
-from memorylab.settings.errors import Mistake
+from memorylab.settings.errors import Failure, Mistake
 from memorylab.tasks.states import copy, state_bytes, state_fingerprints
 
 STEPS = 10  # of random play; the solver and the verdict check the states further on
@@ -37,6 +38,12 @@ def check_state(who: str, state: Any, rows: int | None = None) -> None:
             raise Mistake(f"{who} gave {len(values)} rows of {name!r}, where {rows} were due")
 
 
+def check_finite(rewards: Any) -> None:
+    if not np.isfinite(rewards).all():
+        number = "NaN" if np.isnan(rewards).any() else "infinity"
+        raise Failure(f"the task gave {number} as a reward: a forbidden move needs a finite price")
+
+
 def effects(env: Env, state: State, action: Array) -> tuple[State, Effects]:
     """One step, with the shape of all that comes back checked."""
     name, n = type(env).__name__, len(action)
@@ -50,6 +57,7 @@ def effects(env: Env, state: State, action: Array) -> tuple[State, Effects]:
     for what, values in zip(("reward", "ended"), numbers, strict=True):
         if values is None or np.shape(values) not in ((), (n,)):
             raise Mistake(f"{name}.transition must give {what} with one number for each row")
+    check_finite(numbers[0])
     seen, final = env.observe(after), env.deadline_reward(after)
     if not isinstance(seen, np.ndarray) or seen.shape[:1] != (n,):
         raise Mistake(f"{name}.observe must give a NumPy array with one row for each state")
@@ -97,14 +105,24 @@ def check_starts(env: Env) -> State:
     check_state(f"{name}.start", drawn, n)
     if not alike([*drawn.values()], [*again.values()]):
         raise Mistake(f"{name}.start does not repeat for one seed: draw from the `rng` it is given")
-    if listed is not None:
-        cast = {key: drawn[key].astype(listed[key].dtype) for key in listed if key in drawn}
-        if not set(state_fingerprints(cast).tolist()) <= set(state_fingerprints(listed).tolist()):
-            raise Mistake(
-                f"{name}.start draws a state that `starts` does not list, so it would be graded "
-                "on other starts than it learns on: list them all, or let `starts` return None"
-            )
+    if listed is not None and type(env).start is not Env.start:
+        check_odds(env, listed, 16 * n)
     return drawn
+
+
+def check_odds(env: Env, listed: State, n: int) -> None:
+    """Learning draws its starts, and grading takes each listed one once: they must agree."""
+    drawn = env.start(np.random.default_rng(1), n)
+    cast = {key: drawn[key].astype(listed[key].dtype) for key in listed if key in drawn}
+    in_list, found = (Counter(state_fingerprints(s).tolist()) for s in (listed, cast))
+    due = {key: n * times / count(listed) for key, times in in_list.items()}
+    if found.keys() - due.keys() or any(
+        abs(found[k] - due[k]) > 6 * due[k] ** 0.5 + 6 for k in due
+    ):
+        raise Mistake(
+            f"{type(env).__name__}.start draws states that `starts` does not list, or with other "
+            "odds: list each as often as it is likely, or let `starts` return None"
+        )
 
 
 def check_world(env: Env) -> Array:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,14 @@ from memorylab.settings.errors import Mistake
 from memorylab.tasks.identity import digest
 from memorylab.tasks.problem import STREAMS, Copies, Exam, Problem, Purpose
 from memorylab.tasks.spaces import Spaces, describe
-from memorylab.tasks.states import copy, join, state_bytes, state_fingerprints
+from memorylab.tasks.states import copy, join, per_world, state_bytes, state_fingerprints
 from memorylab.tasks.world_checks import check_step, check_world
 
 BLOCK_BYTES = 2**18  # starts are drawn in blocks, since a call costs more than a start
 SHARES = 8  # of many layouts, one share is for tests, one for validation and the rest for training
 
 
-@lru_cache(maxsize=16)
+@per_world
 def spaces_of(env: Env) -> Spaces:
     """Of a world that passes its checks."""
     seen = check_world(env)
@@ -30,7 +29,7 @@ def spaces_of(env: Env) -> Spaces:
     return spaces.holding([spaces.read(seen[0])])
 
 
-@lru_cache(maxsize=16)
+@per_world
 def survey(env: Env) -> tuple[int, bool]:
     """How many starts make a block, and whether a world has enough to hold some out of training."""
     rng = np.random.default_rng(0)
@@ -56,7 +55,7 @@ def draw_starts(env: Env, n: int, rng: Rng, purpose: Purpose) -> State:
     return join(blocks)
 
 
-@lru_cache(maxsize=4)
+@per_world
 def exam_starts(env: Env, exam: Exam) -> State:
     n, purpose, seed = exam.episodes, exam.purpose, exam.seed
     if (listed := env.starts()) is not None:
@@ -71,7 +70,7 @@ class WorldCopies(Copies):
     def __init__(
         self, world: "WorldTask", starts: State, rng: Rng, purpose: Purpose, checked: bool = False
     ) -> None:
-        self.checked = checked
+        self.checked, self.cut = checked, np.zeros(count(starts), bool)
         self.world, self.env, self.rng, self.purpose = world, world.env, rng, purpose
         self.size = count(starts)
         self.state, self.time = copy(starts), np.zeros(self.size, int)  # rules may write into it
@@ -145,10 +144,13 @@ class WorldTask(Problem):
         return self.spaces.stored(part, observations.reshape(-1, part.size))
 
     def identity(self) -> dict[str, str]:
-        """What some fixed plays meet. It has no random numbers, so it holds on any machine."""
-        found = {"horizon": str(self.horizon)}
-        if (starts := self.env.starts()) is None:
-            return found
+        """What some fixed plays meet."""
+        found, name = {"horizon": str(self.horizon)}, "observations and rewards"
+        if (starts := self.env.starts()) is None:  # other versions may draw other numbers
+            starts, name = (
+                self.env.start(np.random.default_rng(0), 16),
+                f"{name} (NumPy {np.__version__})",
+            )
         plays, actions = np.arange(64), len(self.action_names)
         state, met = take(starts, plays * count(starts) // len(plays)), list[Array]()
         for time in range(min(self.horizon, 32)):
@@ -160,7 +162,7 @@ class WorldTask(Problem):
             state, plays = take(state, ~ended), plays[~ended]
             if not len(plays):
                 break
-        return found | {"observations and rewards": digest(met)}
+        return found | {name: digest(met)}
 
     def copies(self, n: int, rng: Rng, purpose: Purpose, drawn: bool = False) -> WorldCopies:
         return WorldCopies(

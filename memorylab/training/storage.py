@@ -16,7 +16,7 @@ from typing import IO, Any
 import numpy as np
 
 from core import Saved
-from memorylab.settings.errors import Failure, Mistake
+from memorylab.settings.errors import Failure, Mistake, from_users_code
 from memorylab.training.migrations import FORMAT, upgrade
 
 CHECKPOINT = "checkpoint.npz"
@@ -69,6 +69,8 @@ def intact(folder: Path) -> Iterator[None]:
     except (Mistake, PermissionError, MemoryError):
         raise
     except Exception as error:
+        if from_users_code(error):
+            raise
         cause = str(error).split("\n")[0]
         raise Mistake(
             f"{folder / CHECKPOINT} is cut or damaged ({type(error).__name__}: {cause}): "

@@ -57,6 +57,7 @@ class GymCopies(Copies):
         self.legal = np.ones((self.size, spaces.actions), bool)
         self.given: list[Any] = [None] * self.size
         self.time = np.zeros(self.size, int)
+        self.cut = np.zeros(self.size, bool)
         self.has_masks = envs[0].has_wrapper_attr("action_masks")
         self.draws = "rgb_array" in envs[0].metadata.get("render_modes", ())
         self.reset(np.ones(self.size, bool), seeded=True)
@@ -94,12 +95,8 @@ class GymCopies(Copies):
         self.flat[rows] = self.spaces.flatten(seen)
         reward[rows], ending[rows] = numbers_from("the reward", rewards), endings
         self.time += rows
-        terminated = ending == 1
-        return (
-            reward,
-            terminated,
-            (ending == 2) | (rows & (self.time >= self.horizon) & ~terminated),
-        )
+        self.cut = np.where(rows, (ending == 0) & (self.time >= self.horizon), self.cut)
+        return reward, ending == 1, (ending == 2) | (self.cut & rows)
 
     def observe(self, rows: Array | slice = slice(None)) -> tuple[Array, Array]:
         return self.flat[rows].copy(), self.legal[rows].copy()

@@ -80,11 +80,20 @@ def duplicate(env: Environment) -> Environment:
     return twin
 
 
+def held_by(thing: Any, depth: int = 4) -> Iterator[Any]:
+    """What an object's attributes hold, through small containers and other objects."""
+    inner = thing if isinstance(thing, dict | list | tuple) else getattr(thing, "__dict__", ())
+    if not (inspect.ismodule(thing) or inspect.isclass(thing)) and len(inner) < 200:
+        for value in inner.values() if isinstance(inner, dict) else inner:
+            yield value
+            if depth > 1 and not isinstance(value, gymnasium.Env):
+                yield from held_by(value, depth - 1)
+
+
 def tied_to_itself(env: Environment) -> bool:
     """A copy keeps the functions that it holds, so one that names the original would read that."""
     layers = layers_of(env)
-    functions = [v for layer in layers for v in vars(layer).values() if inspect.isfunction(v)]
-    for function in functions:
+    for function in (f for layer in layers for f in held_by(layer) if inspect.isfunction(f)):
         found = inspect.getclosurevars(function)
         named = [*found.nonlocals.values(), *found.globals.values(), *(function.__defaults__ or ())]
         if any(
@@ -94,17 +103,6 @@ def tied_to_itself(env: Environment) -> bool:
         ):
             return True
     return False
-
-
-def generators_in(thing: Any, depth: int = 3) -> Iterator[Any]:
-    if isinstance(thing, GENERATORS):
-        yield thing
-    elif depth and not (inspect.ismodule(thing) or callable(thing)):
-        inner = thing if isinstance(thing, dict | list | tuple) else getattr(thing, "__dict__", ())
-        for value in (
-            (inner.values() if isinstance(inner, dict) else inner) if len(inner) < 200 else ()
-        ):
-            yield from generators_in(value, depth - 1)
 
 
 def reseed(generators: list[Any], seed: int) -> None:
@@ -169,7 +167,10 @@ class Supply:
 
     def reset(self, env: Environment, seed: int) -> Any:
         if id(env) not in self.generators:
-            found = {id(g): g for layer in layers_of(env) for g in generators_in(layer)}
+            env.reset(seed=seed)  # what a task draws just once is part of it, in every instance
+            held = (value for layer in layers_of(env) for value in held_by(layer))
+            found = {id(value): value for value in held if isinstance(value, GENERATORS)}
+            found.pop(id(np.random.random.__self__), None)  # type: ignore[attr-defined]
             self.generators[id(env)] = list(found.values())
         reseed(self.generators[id(env)], seed)
         return env.reset(seed=seed)

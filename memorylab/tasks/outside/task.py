@@ -23,10 +23,10 @@ EPISODE_CAP = 5000  # for a task that states no limit, so that evaluation always
 EVALUATED_AT_ONCE = 25
 
 
-def limit_of(env: Environment) -> int | None:
-    """The tightest TimeLimit around a task. Without a spec, only this attribute has it."""
+def limits_of(env: Environment) -> list[int]:
+    """Those of the TimeLimits around a task. Without a spec, only this attribute has them."""
     limits = [vars(layer).get("_max_episode_steps") for layer in identity.layers_of(env)]
-    return min(filter(None, limits), default=None)
+    return sorted(filter(None, limits))
 
 
 class GymTask(Problem):
@@ -41,17 +41,30 @@ class GymTask(Problem):
             ]
             spaces = describe(*declared)
             self.trial = trials.trial(self.supply, env, spaces)
+            between = identity.attributes(env, scalars_only=True)
             self.repeats = trials.trial(self.supply, env, spaces).play == self.trial.play
+            # Something outlives `reset`: it may be the place in a data set.
+            self.counts_on = between != identity.attributes(env, scalars_only=True)
+            self.spaces = spaces.holding(self.trial.observations)
+            self.own_limit = next(filter(self.ends_episodes, limits_of(env)), None)
         except BaseException:
             self.close()
             raise
         self.continuous = spaces.dtype.startswith("float")  # as it is declared
-        self.spaces = spaces.holding(self.trial.observations)
         self.action_names = tuple(str(action) for action in spaces.choices)
-        self.own_limit, self.spec = limit_of(env), env.unwrapped.spec
+        self.spec = env.unwrapped.spec
         self.horizon = min(self.own_limit or EPISODE_CAP, MAX_EPISODE)
         self.examined: list[Environment] = []  # kept from one evaluation to the next
         self.at_once = EVALUATED_AT_ONCE
+
+    def ends_episodes(self, limit: int) -> bool:
+        """A wrapper of the user's may go on past a limit inside it, as over several trials."""
+        wrappers = identity.layers_of(self.supply.first)[:-1]
+        if all(type(layer).step.__module__.startswith("gymnasium.") for layer in wrappers):
+            return True
+        return all(
+            self.random_length(seed, min(limit, EPISODE_CAP) + 1) <= limit for seed in range(4)
+        )
 
     def configure(self, cap: int | None, copies: int | None, horizon: int | None = None) -> None:
         """`cap` cuts episodes. A saved run knows its `horizon`, which spares looking for it."""
@@ -147,10 +160,13 @@ class GymTask(Problem):
         return GymCopies(supply, envs, self.spaces, self.horizon, rng, lent=self.single)
 
     def episodes(self, exam: Exam, rng: Rng) -> Iterator[GymCopies]:
-        while len(self.examined) < min(exam.episodes, self.at_once):
+        # Instances that each go through the same series would count its first episodes many times.
+        at_once = 1 if self.counts_on and exam.purpose == "test" else self.at_once
+        while len(self.examined) < min(exam.episodes, at_once):
             self.examined.append(self.supply.open())
-        for left in range(exam.episodes, 0, -len(self.examined)):
-            yield GymCopies(self.supply, self.examined[:left], self.spaces, self.horizon, rng)
+        for left in range(exam.episodes, 0, -at_once):
+            envs = self.examined[: min(left, at_once)]
+            yield GymCopies(self.supply, envs, self.spaces, self.horizon, rng)
 
     def close(self) -> None:
         self.supply.close()
