@@ -29,7 +29,9 @@ def test_neither_a_step_limit_nor_a_restart_ends_the_value(agent, copies):
     }
     small = {} if agent in TABLES else settling
     run = learned(agent, env, 5000, gamma=0.9, copies=copies, max_episode_steps=5, **small, **QUIET)
-    assert Policy(run.agent).q_values(0) == pytest.approx([10], abs=0.3)
+    # An ending would give 4.1. A memory can count, and has to guess the step past the limit.
+    within = 0.6 if run.agent.memory_size else 0.3
+    assert Policy(run.agent).q_values(0) == pytest.approx([10], abs=within)
 
 
 def test_an_environment_may_reuse_its_array():

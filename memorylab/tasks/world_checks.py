@@ -68,6 +68,12 @@ def effects(env: Env, state: State, action: Array) -> tuple[State, Effects]:
     }
 
 
+def draws(env: Env, state: State, action: Array) -> bool:
+    before = shared_generators()
+    effects(env, state, action)
+    return shared_generators() != before
+
+
 def check_step(env: Env, state: State, action: Array) -> State:
     """Refuse rules that give a row anything but one result. Returns the next state."""
     name, before = type(env).__name__, shared_generators()
@@ -75,7 +81,8 @@ def check_step(env: Env, state: State, action: Array) -> State:
     rows = np.arange(len(action))[:0:-1] if len(action) > 1 else [0]  # another order and size
     again = effects(env, take(state, rows), action[rows])[1]
     odd = [key for key in once if not alike([values[rows] for values in once[key]], again[key])]
-    drew = shared_generators() != before
+    # Another thread may have drawn meanwhile, but will not do so every time.
+    drew = shared_generators() != before and all(draws(env, state, action) for _ in range(20))
     if odd and not drew and alike(once[odd[0]], effects(env, state, action)[1][odd[0]]):
         raise Mistake(
             f"{name}.{odd[0]} gives a row another result in another batch, so it mixes rows or "
