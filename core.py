@@ -193,6 +193,7 @@ class Agent(ABC):
     kind: ClassVar[str]  # "table", "network" or "recurrent": presets are written for each
     Settings: ClassVar[type[Any]]  # one of those in memorylab.settings, or a subclass
     on_policy: ClassVar[bool] = False  # learns the values of its own exploring play
+    tells_time: ClassVar[bool] = False  # and so learns values that end at the step limit
 
     def __init__(self, settings: Any, inputs: Any, rng: Rng) -> None:
         """`inputs` is a memorylab.tasks.inputs.Inputs: the sizes of what it sees and can do."""
@@ -205,7 +206,7 @@ class Agent(ABC):
         return {}
 
     def q_values(self, inputs: Array, memory: Array) -> tuple[Array, Array]:
-        """Q-values [N, A] and the next memory [N, M]."""
+        """Q-values [N, A] and the next memory [N, M], which may be `memory` written over."""
         raise NotImplementedError(f"{type(self).__module__} has no Q-values")
 
     def training_q_values(self, inputs: Array, memory: Array) -> tuple[Array, Array]:
@@ -220,6 +221,10 @@ class Agent(ABC):
     def explorer(self, rng: Rng) -> Any:
         """A memorylab.acting.exploration.Explorer, if it does not explore by its Q-values."""
         return None
+
+    def settled(self) -> dict[str, Any]:
+        """The settings that it has found for itself, such as a `gamma`."""
+        return {}
 
     def keeps_memory(self, age: Array) -> Array | slice:
         """The copies whose memory `learn` needs, at these steps of their episodes."""

@@ -1,11 +1,13 @@
-"""Two published tests of long memory. A cue comes first, and counts only `delay` steps later.
+"""Published tests of long memory. A cue comes first, and counts only `delay` steps later.
 
 Chain:  bsuite's memory chain (Osband et al. 2020). The observation is [the time left, which bit
         is asked for, the bits as +-1]. Only the last action pays: 1 if it equals that bit, else -1.
 TMaze:  the passive T-maze (Ni et al. 2023). The observation is (0, cue) first, (0, 0) in the
         corridor and (1, y) at its end. A step pays -1/delay once the robot has fallen behind the
         clock. The last one pays 1 if the robot is in the arm that the cue named.
-Episodes have delay + 1 steps.
+Active: their active T-maze. The robot starts one cell past the cue, and sees it only if it steps
+        back. The corridor is one cell longer, and the clock allows for just that detour.
+Episodes have delay + 1 steps, or delay + 3 in the active maze.
 
 Play it: python env_recall.py tmaze10
 """
@@ -35,10 +37,15 @@ class Recall(Env):
     def horizon(self) -> int:
         return self.delay + 1
 
+    @property
+    def end(self) -> int:
+        """The corridor's last cell."""
+        return self.delay
+
     def stretch(self, x: int) -> range:
         """The part of the corridor that is drawn, around x."""
-        first = max(0, min(x - SHOWN // 2, self.delay + 1 - SHOWN))
-        return range(first, min(first + SHOWN, self.delay + 1))
+        first = max(0, min(x - SHOWN // 2, self.end + 1 - SHOWN))
+        return range(first, min(first + SHOWN, self.end + 1))
 
 
 class Chain(Recall):
@@ -97,44 +104,88 @@ class TMaze(Recall):
         zero, no = np.zeros(2, int), np.zeros(2, bool)
         return {"cue": np.array([-1, 1]), "x": zero, "y": zero, "begun": no, "late": no}
 
-    def transition(self, state: State, action: Array) -> tuple[State, Array, Array]:
+    def walk(self, state: State, action: Array) -> tuple[Array, Array]:
+        """Where a move leads: x and y."""
         x, y = state["x"], state["y"]
-        to_x = np.minimum(np.maximum(x + RIGHTWARDS[action], 0), self.delay)
+        to_x = np.minimum(np.maximum(x + RIGHTWARDS[action], 0), self.end)
         to_y = np.sign(y + UPWARDS[action])  # an arm is one cell long
-        to_x = np.where(y == 0, to_x, x)  # an arm has walls on both sides
-        to_y = np.where(x == self.delay, to_y, y)  # and only the last cell has arms
+        # An arm has walls on both sides, and only the last cell has arms.
+        return np.where(y == 0, to_x, x), np.where(x == self.end, to_y, y)
+
+    def transition(self, state: State, action: Array) -> tuple[State, Array, Array]:
+        x, y = self.walk(state, action)
         # Step t ends with x < t exactly if some step so far did not go right.
-        late = state["late"] | (to_x <= x)
-        moved = {**state, "x": to_x, "y": to_y, "begun": np.ones_like(late), "late": late}
+        late = state["late"] | (x <= state["x"])
+        moved = {**state, "x": x, "y": y, "begun": np.ones_like(late), "late": late}
         return moved, np.where(late, -1 / self.delay, 0.0), np.zeros_like(late)
+
+    def shows_cue(self, state: State) -> Array:
+        return ~state["begun"]
 
     def deadline_reward(self, state: State) -> Array:
         return 1.0 * (state["y"] == state["cue"])
 
     def observe(self, state: State) -> Array:
         seen = np.empty((len(state["x"]), 2), np.int8)
-        seen[:, 0] = state["x"] == self.delay
-        seen[:, 1] = np.where(state["begun"], state["y"], state["cue"])
+        seen[:, 0] = state["x"] == self.end
+        seen[:, 1] = np.where(self.shows_cue(state), state["cue"], state["y"])
         return seen
 
     def picture(self, state: State) -> Picture:
         x, cells = int(state["x"]), self.stretch(int(state["x"]))
-        goal = "g" if state["begun"] else "G"
+        goal = "G" if self.shows_cue(state) else "g"
         arms = (goal, ".") if state["cue"] == 1 else (".", goal)
-        up, down = ("#" * (len(cells) - 1) + (arm if self.delay in cells else "#") for arm in arms)
+        up, down = ("#" * (len(cells) - 1) + (arm if self.end in cells else "#") for arm in arms)
         labels = [(at, 3, str(cell)) for at, cell in enumerate(cells)]
         tiles = [up, "." * len(cells), down, " " * len(cells)]
         return Picture(tiles, (x - cells[0], 1 - int(state["y"])), labels=labels)
+
+
+class ActiveTMaze(TMaze):
+    @property
+    def end(self) -> int:
+        return self.delay + 1
+
+    @property
+    def horizon(self) -> int:
+        return self.delay + 3
+
+    def starts(self) -> State:
+        zero = np.zeros(2, int)
+        # `spare` is x - (t - 1), its lead on the clock. `visits` is 1 on first entering cell 0.
+        return {
+            "cue": np.array([-1, 1]),
+            "x": zero + 1,
+            "y": zero,
+            "spare": zero + 2,
+            "visits": zero,
+        }
+
+    def transition(self, state: State, action: Array) -> tuple[State, Array, Array]:
+        x, y = self.walk(state, action)
+        spare = np.maximum(state["spare"] + (x - state["x"]) - 1, -1)  # it can never catch up
+        visits = np.where(state["visits"] > 0, 2, x == 0)  # only the first one matters
+        moved = {**state, "x": x, "y": y, "spare": spare, "visits": visits}
+        return moved, np.where(spare < 0, -1 / self.delay, 0.0), np.zeros(len(x), bool)
+
+    def shows_cue(self, state: State) -> Array:
+        return state["visits"] == 1
 
 
 class TaskType(enum.Enum):
     chain10 = Chain(delay=10)
     chain100 = Chain(delay=100)
     chain1000 = Chain(delay=1000)
+    chain10000 = Chain(delay=10_000)
     tmaze10 = TMaze(delay=10)
     tmaze50 = TMaze(delay=50)
     tmaze250 = TMaze(delay=250)
     tmaze1500 = TMaze(delay=1500)
+    tmaze10000 = TMaze(delay=10_000)
+    active20 = ActiveTMaze(delay=20)
+    active100 = ActiveTMaze(delay=100)
+    active250 = ActiveTMaze(delay=250)
+    active500 = ActiveTMaze(delay=500)
 
 
 register(TaskType)

@@ -48,7 +48,7 @@ MUTATIONS = {
         (" / np.sqrt(self.tries)", "", OPTIONS, "gumbel"),
     ],
     "memorylab/acting/rollout.py": [
-        ("self.memory * ~rows[:, None]", "self.memory", UPDATES, "mid_episode"),
+        ("self.memory[rows] = 0", "pass", UPDATES, "mid_episode"),
     ],
     "memorylab/grading/grade.py": [
         (

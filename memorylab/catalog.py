@@ -16,7 +16,7 @@ from memorylab.settings.errors import Mistake, choose
 
 HOME = Path(core.__file__).parent
 WORLDS = ("corridor", "swamptour", "island", "gridworld", "recall")
-AGENTS = ("q", "sarsa", "qnet", "gru", "lstm")
+AGENTS = ("q", "sarsa", "qnet", "gru", "lstm", "lru", "transformer", "auto")
 GYM = "gym"
 
 

@@ -10,7 +10,7 @@ from memorylab.settings import RecurrentSettings
 __all__ = ["NetworkAgent", "RecurrentAgent"]
 
 FEWEST_SEQUENCES = 4
-LONGEST_PLANNED = 2000  # longer episodes get the same default settings
+LONGEST_PLANNED = 12_000  # longer episodes get the same default settings
 SHORTEST_SEQUENCE = 64  # unless no episode is that long
 
 
@@ -31,6 +31,7 @@ class RecurrentAgent(NetworkAgent):
             "eval_interval": 10_000 * math.ceil(length / 150),
             "replay_size": room_for(max(100_000, 1000 * length), inputs),
             "round_length": 10 * math.ceil(length / 200),
+            "sequence_length": max(length, 2048),  # so that a gradient spans the episode
             "batch_size": batch_size,
             "train_interval": batch_size // (8 if length <= 200 else 4),
             "epsilon_start": 0.5,

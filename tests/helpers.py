@@ -15,7 +15,7 @@ from gymnasium import spaces
 from memorylab import api, catalog, cli, experiment
 from core import Env
 from memorylab.cli.arguments import dispatch
-from memorylab.experiment import building
+from memorylab.experiment import building, learning
 from memorylab.settings import config
 from memorylab.tasks.outside.task import GymTask
 from memorylab.training import storage
@@ -80,7 +80,12 @@ def refused(said, *words):
 
 def build(agent, task, seed=0, **settings):
     """A run in memory, on a task's name or a Gymnasium environment. XLA is slow to start."""
-    given = config.tidy((({"xla": False} if agent in NETWORKS else {}) | settings).items())
+    given = config.tidy(
+        (
+            ({"xla": False} if agent in (*NETWORKS, "lru", "transformer", "auto") else {})
+            | settings
+        ).items()
+    )
     if isinstance(task, str):
         names, task = experiment.name(catalog.world_of(task), task, agent), None
     elif isinstance(task, Env):
@@ -93,7 +98,7 @@ def build(agent, task, seed=0, **settings):
 
 def learned(agent, task, steps=None, seed=0, hooks=(), **settings):
     run = build(agent, task, seed, **settings)
-    Trainer(run, hooks).train(steps, steps is None and run.settings.stop_when_solved)
+    Trainer(run, hooks).train(steps, learning.stops_early(run, steps, {}))
     return run
 
 

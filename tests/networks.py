@@ -5,9 +5,12 @@ import re
 import numpy as np
 from helpers import ROOT
 
+import agt_auto
 import agt_gru
+import agt_lru
 import agt_lstm
 import agt_qnet
+import agt_transformer
 from memorylab.layers import Memory
 from memorylab.layers.startup import tf
 from memorylab.learner import RecurrentAgent
@@ -105,7 +108,10 @@ def from_the_manual():
 
 
 AGENTS = {
-    **{module.__name__: module.Agent for module in (agt_qnet, agt_gru, agt_lstm)},
+    **{
+        module.__name__: module.Agent
+        for module in (agt_qnet, agt_gru, agt_lstm, agt_lru, agt_transformer, agt_auto)
+    },
     **dict(from_the_manual()),
     **{f.__name__: agent_of(f) for f in (stacked_and_mixed, own_memories)},
     **{

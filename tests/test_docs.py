@@ -15,7 +15,7 @@ from helpers import ROOT, TABLES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"```(sh|python|toml)\n(.*?)```", re.S)
-# One process runs a whole page, so that TensorFlow loads once.
+# One process runs them all, so that TensorFlow loads once.
 RUNNER = """
 import runpy, sys
 for script, *words in {commands!r}:
@@ -37,21 +37,20 @@ def shortened(line):
     return [script, agents, task.split(",")[-1], process, *options]
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=lambda p: p.name
-)
-def test_a_page_works_as_written(page):
+def test_the_manual_works_as_written():
     for file in ROOT.glob("*.py"):
         shutil.copy(file, ".")
     for folder in ("memorylab", "docs"):
         shutil.copytree(ROOT / folder, folder)
     commands = []
-    for language, text in BLOCK.findall(page.read_text("utf-8")):
+    for language, text in BLOCK.findall("".join(page.read_text("utf-8") for page in PAGES)):
         if language == "sh":
             commands += map(shortened, re.findall(r"python sim_.*", text))
         elif named := re.match(r"# (in )?(\S+\.\w+)\n", text):
-            before = Path(named[2]).read_text() if named[1] else "\n\nregister(TaskType)"
-            Path(named[2]).write_text(before.replace("\n\nregister(TaskType)", text))
+            if named[1]:  # a line for the end of a TaskType
+                end = "\n\nregister(TaskType)"
+                text = Path(named[2]).read_text().replace(end, text + end)
+            Path(named[2]).write_text(text)
         else:
             Path(name := f"example{len(commands)}.py").write_text(text)
             commands.append([name])

@@ -19,11 +19,14 @@ from memorylab.show import export
 def shaken(agent, **given):
     """A run with weights far from their start, and a batch of its moves across episodes."""
     plain = {"warmup": 10**9, "prioritized": False, "epsilon": 1, "xla": False, "layers": (6,)}
-    run = learned(agent, "L8g23", 300, **plain | {"head_layers": (5,)} | given)
+    run = learned(agent, "L8g67", 300, **plain | {"head_layers": (5,)} | given)
     weights = run.agent.weights
+    if run.agent.sets > 1:
+        run.agent.leader = 2
     weights["online"] += run.agent.rng.normal(0, 0.2, len(weights["online"]))
     weights["average"][:] = weights["online"]
-    return run, run.agent.replay.sample(3, 9, run.agent.rng)[0]
+    batches = (run.agent.replay.sample(3, 9, run.agent.rng)[0] for _ in range(200))
+    return run, min(batches, key=lambda batch: (batch.first[:6, 0].sum(), -batch.moved.sum()))
 
 
 PLAY = """async ({inputs, first, memory}) => {
@@ -38,6 +41,9 @@ OTHER_SETTINGS = [
     ("agt_lstm", {"layers": (), "head_layers": (), "dueling": None}),
     ("agt_gru", {"activation": "elu", "dueling": "max", "sequence_length": 2, "xla": True}),
     ("agt_qnet", {"activation": "sigmoid", "dueling": "naive", "layer_norm": False, "window": 3}),
+    ("agt_transformer", {"attention_span": 3, "attention_layers": 2, "memory_units": 5}),
+    ("agt_transformer", {"attention_span": 2, "sequence_length": 3, "xla": True}),
+    ("agt_transformer", {"attention_span": 20, "sequence_length": 2}),
     ("own_memories", {"sequence_length": 2, "last_action": True}),
 ]
 
@@ -52,7 +58,9 @@ def test_the_conformance_test_covers_every_agent_and_the_manual():
 )
 def test_step_sequence_and_export_agree(name, given, install, visit):
     run, batch = shaken(install(AGENTS[name]), **given)
-    agent, memory, stepped = run.agent, batch.memory, []
+    agent, stepped = run.agent, []
+    start = batch.memory if batch.memory.size else np.zeros((3, agent.memory_size), np.float32)
+    memory = start
     for inputs, first in zip(batch.inputs, batch.first, strict=True):
         q, memory = agent.q_values(inputs, memory * ~first[:, None])
         stepped.append(q)
@@ -60,11 +68,12 @@ def test_step_sequence_and_export_agree(name, given, install, visit):
     assert stepped.std() > 0.01
 
     taken = np.take_along_axis(stepped, batch.action[..., None], 2)[:-1, :, 0]
-    assert agent.differentiate(batch).values * agent.scaling.scale == pytest.approx(taken, abs=1e-4)
+    values = (agent.differentiate(batch).values * agent.scaling.scale).reshape(*taken.shape, -1)
+    assert values[..., getattr(agent, "leader", 0)] == pytest.approx(taken, abs=1e-4)
 
     export.write(run, Path("web"), 0, None)
     page = visit()
-    sequence = {"inputs": batch.inputs[:, 0], "first": batch.first[:, 0], "memory": batch.memory[0]}
+    sequence = {"inputs": batch.inputs[:, 0], "first": batch.first[:, 0], "memory": start[0]}
     exported = page.evaluate(PLAY, {key: value.tolist() for key, value in sequence.items()})
     assert np.array(exported) == pytest.approx(stepped[:, 0], abs=1e-4)
     assert page.errors == []
@@ -73,7 +82,7 @@ def test_step_sequence_and_export_agree(name, given, install, visit):
 @pytest.mark.parametrize("name", AGENTS)
 def test_every_weights_gradient_matches_finite_differences(name, install):
     # With no double Q-learning and no cuts, the targets do not move with the weights.
-    run, batch = shaken(install(AGENTS[name]), activation="tanh", double=False)
+    run, batch = shaken(install(AGENTS[name]), activation="tanh", double=False, target_network=True)
     agent, weights = run.agent, run.agent.weights["online"].copy()
     gradient = agent.differentiate(batch).gradient
 

@@ -317,7 +317,9 @@ def test_other_mistakes_in_python():
 
 def test_mistakes_on_the_command_line(register):
     register("NeedsSize-v0", NeedsSize)
-    refused(sim("gym q NeedsSize-v0 L"), "size", "kwargs")
+    refused(sim("gym q NeedsSize-v0 L"), "size", "--arg")
+    refused(sim("gym q NeedsSize-v0 L --arg size=2 --arg sise=3"), "sise")
+    refused(sim("corridor q L8g23 L --arg length=9"), "--set")
     refused(sim("gym q Pytest-Memory-v0 L"), "pytest:Pytest-Memory-v0")
     refused(sim("gym q Nowhere-Known-Of-v0 L"), "PACKAGE:Nowhere")
 
@@ -364,6 +366,32 @@ def test_a_bug_in_the_users_own_code_keeps_its_traceback(step, top, process):
     )
     assert (said.status, said.err.count('buggy.py", line')) == (1, 1), said.err
     assert "interface" not in said.err
+
+
+def test_arguments_are_part_of_the_run():
+    line, small = "gym q FrozenLake-v1", "--steps 3000 --set test_episodes=40 --json"
+    first = sim(f"{line} L {small} --arg is_slippery=False --arg", 'desc=["SG", "FH"]').json
+    assert (first["return"], first["episode_steps"], first["solved"]) == (1, 1, None)
+    assert sim(f"{line} M --steps 50 --json").json["episode_steps"] == 1
+    assert sim(f"{line} E --json --arg", "desc=['SH', 'FG']").json["return"] == 0
+    refused(sim(f"{line} M --arg is_slippery=true"), "M cannot change is_slippery")
+    refused(sim(f"{line} M --arg map_name=8x8"), "M cannot change map_name")
+    again = sim(f"{line} L --dir b --json --config {first['run']}/settings.toml").json
+    assert checkpoint(again["run"])["task_settings"] == {"is_slippery": False, "desc": ["SG", "FH"]}
+    assert train("q", "FrozenLake-v1", steps=50, args={"map_name": "8x8"}).policy.q_values(
+        63
+    ).shape == (4,)
+
+
+def test_text_is_left_out_and_the_verdict_says_so():
+    space = spaces.Dict(image=spaces.Box(0, 255, (3, 3, 2), np.uint8), mission=spaces.Text(9))
+    task = guess(
+        observation_space=space,
+        show=lambda env: {"image": np.full((3, 3, 2), env.cue, np.uint8), "mission": "go"},
+    )
+    result = train("qnet", task, steps=1000)
+    assert result["return"] == 1
+    assert "text in observation['mission'] is left out" in result.verdict
 
 
 def test_our_tasks_keep_gymnasiums_contract():

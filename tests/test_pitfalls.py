@@ -78,11 +78,12 @@ def test_structured_spaces():
     [
         *((agent, "L8g23") for agent in TABLES + NETWORKS),
         *[("q", "ruin_1swamp"), ("gru", "ruin_2swamp"), ("lstm", "tmaze50"), ("qnet", "gem4x4")],
+        *[("lru", "L8g23"), ("transformer", "L8g23"), ("auto", "tmaze10")],
     ],
 )
 def test_resuming_is_the_same_as_going_on(agent, task):
     given = {"eval_interval": 700, "eval_episodes": 5, "test_episodes": 5}
-    if agent in NETWORKS:
+    if agent not in TABLES:
         given |= {"xla": False, "warmup": 300, "prioritized": True, "dropout": 0.1}
         given |= {"replay_size": 1500, "train_interval": 100}
     whole = Path(memorylab.train(agent, task, steps=4100, dir="whole", **given)["run"])
@@ -204,11 +205,11 @@ def test_evaluation_does_not_favour_short_episodes():
 def test_memory_use_is_flat_once_the_replay_is_full():
     run = build("qnet", "L8g23", replay_size=1000, train_interval=2000, round_length=50, **QUIET)
     trainer = Trainer(run)
-    trainer.train(10_000, False)
+    trainer.train(10_000)
     tracemalloc.start()
-    trainer.train(10_000, False)
+    trainer.train(10_000)
     early = tracemalloc.get_traced_memory()[0]
-    trainer.train(80_000, False)
+    trainer.train(80_000)
     late = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert late - early < 100_000

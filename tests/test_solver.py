@@ -29,6 +29,7 @@ from memorylab.tasks.problem import Exam
         ("maze3x4", 1, 5, 1),
         ("chain1000", 1, 1001, 0),
         ("tmaze250", 1, 251, 0.5),
+        ("active20", 1, 23, 0.5),
     ],
 )
 def test_known_optima(name, best, steps, ceiling):
@@ -50,6 +51,26 @@ def test_known_optima_of_random_layouts(name, layouts, best, steps, within):
     assert found.earned == pytest.approx(best, abs=within)
     assert found.steps == pytest.approx(steps, abs=10 * within)
     assert TASKS[name][1].hides_layout == (name == "many_swamp")
+
+
+@pytest.mark.parametrize("name", ["chain100", "tmaze50", "active20"])
+def test_long_tasks_get_the_same_optimum_by_their_flawless_play(name):
+    env = TASKS[name][1]
+    assert solver.flawless_play(solver.graph_of(env), env.horizon) == pytest.approx(
+        solver.optimum(env)
+    )
+
+
+@pytest.mark.parametrize("name", ["L8g23", "Tmaze_both", "maze3x4"])
+def test_flawless_play_is_the_optimum_or_is_not_given(name):
+    env = TASKS[name][1]
+    blind = env.replace(hide_after=0) if name == "L8g23" else env
+    found = solver.flawless_play(solver.graph_of(blind), env.horizon)
+    assert found == (None if name == "Tmaze_both" else pytest.approx(solver.optimum(blind)))
+
+
+def test_the_longest_maze_is_graded():
+    assert solver.optimum(TASKS["tmaze10000"][1])[:2] == (1, 10_001)
 
 
 def truth(agent, task, **settings):

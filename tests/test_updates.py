@@ -78,7 +78,7 @@ def test_the_loss_and_its_gradient(huber, losses, slopes):
 
 def test_hubers_threshold_is_in_the_tasks_units():
     agent, batch = paper(n_step=1, huber=80)
-    agent.scaling.scale = 4.0
+    agent.scaling.scale = np.float32(4)
     result = agent.differentiate(batch._replace(reward=4 * batch.reward))
     assert result.loss == pytest.approx(0.5 * 112.5 + 0.25 * 260 + 0.25 * 460)
 

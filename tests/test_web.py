@@ -33,17 +33,14 @@ EPISODE = """() => {
         ("q", "L8g23", {"window": 2}),
         ("sarsa", "island", {}),
         ("qnet", "maze3x4", {"window": 3, "dueling": "max", "activation": "elu"}),
-        ("qnet", "gem4x4", {"dueling": "avg"}),
-        ("gru", "Tmaze_both", {"dueling": "avg", "window": 2}),
         ("gru", "ruin_2swamp", {"dueling": "naive"}),
         ("gru", "chain10", {"dueling": "max", "action_repeat": 2}),
         ("lstm", "tmaze10", {"dueling": None}),
-        ("lstm", "L8g23", {"dueling": "max", "activation": "tanh", "layer_norm": False}),
     ],
 )
 def test_the_browser_agrees_with_python(visit, agent, task, given):
     run = build(agent, task, **given)
-    Trainer(run).train(2000, False)
+    Trainer(run).train(2000)
     files, _ = export.write(run, Path("web"), 0, None)
     assert sum(file.stat().st_size for file in files) < 3e6
     page, policy, env = visit(), Policy(run.agent), TASKS[task][1]

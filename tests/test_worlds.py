@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from core import take
 from env_corridor import Corridor
-from env_recall import Chain, TMaze
+from env_recall import ActiveTMaze, Chain, TMaze
 from env_swamptour import SwampTour
 from memorylab.tasks.problem import Exam
 from memorylab.tasks.states import state_fingerprints
@@ -77,6 +77,16 @@ def test_recall_tasks():
     seen, rewards, end = play(TMaze(delay=2), [0, 0, 1], start=1)
     assert (seen, rewards, end) == ([[0, 1], [0, 0], [1, 0], [1, 1]], [0, 0, 1], "terminated")
     assert play(TMaze(delay=2), [1, 0, 0], start=1)[1] == [-0.5, -0.5, 0]
+
+
+def test_the_active_maze_shows_its_cue_on_the_first_step_back():
+    env = ActiveTMaze(delay=2)
+    seen, rewards, end = play(env, [2, 0, 0, 0, 1], start=1)
+    assert seen == [[0, 0], [0, 1], [0, 0], [0, 0], [1, 0], [1, 1]]
+    assert (rewards, end) == ([0, 0, 0, 0, 1], "terminated")
+    seen, rewards, _ = play(env, [2, 2, 0, 2, 0], start=0)
+    assert ([cue for _, cue in seen], rewards) == ([0, -1, 0, 0, 0, 0], [0, -0.5, -0.5, -0.5, 0])
+    assert play(env, [0, 0, 3, 3, 3], start=0)[1] == [0, 0, 0, 0, 1]  # a guess costs nothing
 
 
 @pytest.mark.parametrize("name", TASKS)

@@ -37,6 +37,7 @@ class QExplorer(Explorer):
         copies = self.settings.copies
         self.held = np.zeros(copies, int)  # the random action that each copy holds
         self.held_for = np.zeros(copies, int)  # and for how many more steps
+        self.longest_hold = self.settings.hold
         self.tries = np.ones(agent.inputs.actions)
         self.seen = Moments(agent.inputs.size)
         # One slip can spoil a long episode, so each copy gets a smaller share of epsilon.
@@ -85,7 +86,7 @@ class QExplorer(Explorer):
         holding = (self.held_for > 0) & ~let_go & legal[np.arange(len(q)), self.held]
         explores = ~holding & (coin < epsilon)
         fresh = best(noise, np.where(explores[:, None], legal, greedy(q, legal)))
-        length = ((self.settings.hold + 1) ** luck).astype(int)
+        length = ((self.longest_hold + 1) ** luck).astype(int)
         self.held_for = np.where(holding, self.held_for - 1, explores * (length - 1))
         self.held = np.where(holding, self.held, fresh)
         return self.held

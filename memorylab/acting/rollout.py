@@ -130,8 +130,7 @@ class TrainingRollout(Rollout):
 
     def restart(self, rows: Array) -> None:
         self.age, self.earned = np.where(rows, 0, self.age), np.where(rows, 0, self.earned)
-        if self.memory.size:
-            self.memory = self.memory * ~rows[:, None]
+        self.memory[rows] = 0
         self.copies.restart(rows)
         self.begin(rows)
 

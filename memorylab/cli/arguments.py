@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from memorylab import catalog
 from core import Env, Settings
-from memorylab.settings import RecurrentSettings, TableSettings, config, fact, process
+from memorylab.settings import AttentionSettings, TableSettings, config, fact, process
 from memorylab.settings.errors import Mistake, choose
 
 # For each letter: its word, what it does, and the options that it takes beside those of all.
@@ -29,7 +29,14 @@ PROCESSES = {
     ),
     "X": ("export", "write a web page and a TensorFlow.js model", "seed best library"),
 }
-ABOUT_LEARNING = ("steps", "seed", "stop_when_solved", "stop_return", "stop_steps")
+ABOUT_LEARNING = (
+    "steps",
+    "seed",
+    "stop_when_solved",
+    "stop_when_flat",
+    "stop_return",
+    "stop_steps",
+)
 COUNTS = {"episodes": 100_000, "seeds": 10_000, "jobs": 256}  # the most that each may be
 
 
@@ -52,6 +59,13 @@ def parser(world: str) -> Parser:
     add("--seed", metavar="N", help="default 0; for S, the first seed")
     add("--dir", metavar="PATH", type=path, default=Path("agt_data"), help="where runs live")
     add("--set", metavar="KEY=VALUE", action="append", default=[], help="a setting; repeatable")
+    add(
+        "--arg",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        help="for a Gymnasium task's constructor; repeatable",
+    )
     add("--config", metavar="FILE", type=path, help="settings in TOML; --set wins over them")
     add("--episodes", metavar="N", type=int, help="for E and A")
     add("--best", action="store_true", default=None, help="E, A, X: the best evaluated agent")
@@ -79,7 +93,7 @@ def describe(task: Env) -> str:
 def settings_help(tasks: Sequence[Env]) -> list[str]:
     """Every setting, in groups: the few that a student needs, the task's, and then the rest."""
     groups: dict[str, dict[str, str]] = {"start with these": {}, "the task": {}}
-    models: list[type[Settings]] = [RecurrentSettings, TableSettings, *map(type, tasks)]
+    models: list[type[Settings]] = [AttentionSettings, TableSettings, *map(type, tasks)]
     for model in models:
         for key, field in model.model_fields.items():
             group = "the task" if issubclass(model, Env) else fact(model, key, "group")
@@ -147,6 +161,10 @@ def dispatch(world: str, argv: Sequence[str], preset: Any = None) -> None:
             )
     # A run's own settings.toml says how long it learned, and suits the other processes too.
     options.given = read_settings(options, () if "steps" in takes else ABOUT_LEARNING)
+    if options.arg:
+        options.given["args"] = config.arguments(options.given.get("args", {})) | config.arguments(
+            options.arg
+        )
     varied = {config.key_of(pair.partition("=")[0]) for pair in options.vary or ()}
     for key in varied & {config.key_of(pair.partition("=")[0]) for pair in options.set}:
         raise Mistake(f"{key} is given by both --set and --vary: keep one")

@@ -98,7 +98,8 @@ def graph(options: Namespace) -> Outcome:
                 "E grades the agent under those"
             )
     if any(
-        (run.problem.env, run.problem.horizon) != (runs[0].problem.env, runs[0].problem.horizon)
+        (run.task_settings(), run.problem.horizon)
+        != (runs[0].task_settings(), runs[0].problem.horizon)
         for run in runs
     ):
         raise Mistake("these agents learned the task with different settings: draw them one by one")

@@ -10,7 +10,7 @@ from memorylab.deep import gradients
 from memorylab.deep.optimizers import OPTIMIZERS, Sgd
 from memorylab.deep.replay import Batch, Replay, room_for
 from memorylab.deep.scaling import Scaling
-from memorylab.layers import OUTPUT, Net, Tensor, q_of, startup
+from memorylab.layers import OUTPUT, Net, Network, Tensor, q_of, startup
 from memorylab.layers.numpy_net import NumpyNet, Unchanging
 from memorylab.layers.sketch import Sketch
 from memorylab.settings import MAX_BYTES, NetworkSettings
@@ -30,6 +30,7 @@ class DeepAgent(Agent):
     kind = "network"
     Settings = NetworkSettings
     optimizer: Sgd
+    sets = 1  # of Q-values; with more, values and targets have a last axis for them
 
     @staticmethod
     def network(net: Net, x: Tensor) -> Tensor:
@@ -56,13 +57,13 @@ class DeepAgent(Agent):
 
     def __init__(self, settings: NetworkSettings, inputs: Inputs, rng: Rng) -> None:
         super().__init__(settings, inputs, rng)
-        sketch = Sketch(self.network, settings, inputs.width, inputs.actions)
+        sketch = Sketch(self.network, settings, inputs.width, inputs.actions, self.sets)
         self.shapes, self.memory_size = sketch.shapes, sketch.memory_size
         self.writes_in_place = sketch.writes_in_place
-        self.check_size()
+        self.check_size(sketch.scores)
         stride = getattr(settings, "sequence_length", 1)
         self.replay = Replay(settings, inputs, stride, self.memory_size)
-        self.scaling = Scaling(inputs)
+        self.scaling = Scaling(inputs, self.sets)
         self.longest = 0  # of the episodes so far
         self.owed = 0.0  # steps collected since the last update
         self.steps = 0
@@ -70,7 +71,7 @@ class DeepAgent(Agent):
         layers = self.shapes.views(sketch.first_weights(rng, span))
         self.set_weights({"layers": layers, "updates": 0} | self.scaling.get_weights())
 
-    def check_size(self) -> None:
+    def check_size(self, scores: int) -> None:
         settings = self.settings
         if sum(self.shapes.sizes) > MAX_WEIGHTS:
             raise Mistake(
@@ -82,7 +83,9 @@ class DeepAgent(Agent):
             count * (length + settings.lookahead + 1), settings.copies * settings.round_length
         )
         units = self.inputs.width + sum(shape[0] for shape in self.shapes.shapes if len(shape) == 1)
-        if 16 * units * rows > 2 * MAX_BYTES:  # about four float32 for each unit in each row
+        if (
+            16 * (units + scores) * rows > 2 * MAX_BYTES
+        ):  # about four float32 for each unit in each row
             raise Mistake(
                 "one update is over the limit of 2 GB: lower batch_size, sequence_length or layers"
             )
@@ -94,19 +97,26 @@ class DeepAgent(Agent):
 
     # Playing
 
-    def run(self, weights: dict[str, Array], inputs: Array, memory: Array) -> tuple[Array, Array]:
+    def outputs(
+        self, weights: dict[str, Array], inputs: Array, memory: Array
+    ) -> tuple[Array, Array]:
         x = self.scaling.scaled(inputs)
         if self.writes_in_place:  # such arrays are slower, so only these networks get them
             x, memory = x.view(Unchanging), memory.view(Unchanging)
         net = NumpyNet(self.settings, self.inputs.actions, weights, memory)
-        q = q_of(self.network(net, x)) * self.scaling.scale
-        return np.asarray(q), np.asarray(net.next_memory())
+        return np.asarray(q_of(self.network(net, x))), np.asarray(memory)
 
     def q_values(self, inputs: Array, memory: Array) -> tuple[Array, Array]:
-        return self.run(self.layers["average"], inputs, memory)
+        outputs, memory = self.outputs(self.layers["average"], inputs, memory)
+        return outputs * self.scaling.scale, memory
 
     def training_q_values(self, inputs: Array, memory: Array) -> tuple[Array, Array]:
-        return self.run(self.layers["online"], inputs, memory)
+        outputs, memory = self.outputs(self.layers["online"], inputs, memory)
+        return outputs * self.scaling.scale, memory
+
+    def as_one_network(self) -> tuple[Network, Saved]:
+        """What the export is made from."""
+        return self.network, self.get_weights()
 
     def keeps_memory(self, age: Array) -> Array | slice:
         return self.replay.needs_memory(age)
@@ -125,7 +135,7 @@ class DeepAgent(Agent):
         self.scaling.note_rewards(moves)
         self.replay.add(moves)
         self.longest = max(self.longest, int(moves.age.max()) + 1)
-        if settings.rescale and (factor := self.scaling.adapt(moves)) != 1:
+        if settings.rescale and np.any((factor := self.scaling.adapt(moves)) != 1):
             self.undo_rescaling(factor)
 
         count, length = self.batch_shape(self.longest)
@@ -143,7 +153,7 @@ class DeepAgent(Agent):
         self.steps = steps
         return figures
 
-    def undo_rescaling(self, factor: float) -> None:
+    def undo_rescaling(self, factor: Array) -> None:
         """Q-values are now `factor` times the outputs, so divide the last layer by it.
 
         A large drop comes with a first, tiny reward. The layer is then still random, and is
@@ -151,8 +161,11 @@ class DeepAgent(Agent):
         """
         for layers in self.layers.values():
             for name in {OUTPUT, f"{OUTPUT}.bias"} & set(layers):
-                layers[name] *= min(1 / factor, 2)
-        if factor > 2:  # gradients shrink as much, so the optimizer's averages are out of date
+                columns = layers[name].shape[-1] // self.sets
+                layers[name] *= np.minimum(1 / factor, 2).repeat(columns)
+        if (
+            factor.max() > 2
+        ):  # gradients shrink as much, so the optimizer's averages are out of date
             self.optimizer.state = {"count": 0}
 
     def differentiate(self, batch: Batch, seed: int = 0) -> gradients.Result:
@@ -160,8 +173,8 @@ class DeepAgent(Agent):
         scale = self.scaling.scale
         batch = batch._replace(
             inputs=self.scaling.scaled(batch.inputs),
-            reward=batch.reward / scale,
-            scale=np.array(scale),
+            reward=np.divide.outer(batch.reward, scale),
+            scale=scale,
         )
         weights = self.weights["online"], self.weights["target"]
         return gradients.compute(type(self), self.settings, self.shapes, *weights, batch, seed)
@@ -170,14 +183,22 @@ class DeepAgent(Agent):
         gradient, loss, values, targets = self.differentiate(batch, int(self.rng.integers(2**24)))
         weight, scale = batch.weight[:-1], self.scaling.scale
         length = float(np.linalg.norm(gradient))
-        self.check_health(length, float(np.abs(values * (weight > 0)).max()) * scale)
+        self.check_health(length, float(np.abs(values[weight > 0] * scale).max(initial=0)))
         if self.settings.clip_norm and length > self.settings.clip_norm:
             gradient = gradient * (self.settings.clip_norm / length)
         self.descend(gradient, rate)
         if self.settings.prioritized:
-            self.replay.prioritize(starts, (targets - values) * (weight > 0))
-        self.scaling.note_targets(scale * math.sqrt(np.vdot(weight, targets**2)))
-        return {"loss": float(loss) * scale**2, "mean_q": float(np.vdot(weight, values)) * scale}
+            errors = np.abs(targets - values).reshape(*weight.shape, -1).mean(2)
+            self.replay.prioritize(starts, errors * (weight > 0))
+
+        def mean(each_move: Array) -> Array:
+            return np.dot(weight.ravel(), each_move.reshape(weight.size, *scale.shape))
+
+        self.scaling.note_targets(scale * np.sqrt(mean(targets**2)))
+        return {
+            "loss": float(loss) * float(scale.mean()) ** 2,
+            "mean_q": float(np.mean(mean(values) * scale)),
+        }
 
     def descend(self, gradient: Array, rate: float) -> None:
         settings = self.settings
@@ -193,6 +214,8 @@ class DeepAgent(Agent):
 
     def check_health(self, gradient_length: float, largest_q: float) -> None:
         possible = max(self.scaling.largest_reward, 1) / max(1 - self.settings.gamma, 1e-4)
+        if self.tells_time:  # one of its heads may not discount at all
+            possible = max(possible, self.scaling.largest_reward * self.longest)
         if not (math.isfinite(gradient_length) and largest_q < 100 * possible):
             raise Divergence(
                 f"learning diverged: a Q-value reached {largest_q:.3g}, where the rewards allow "

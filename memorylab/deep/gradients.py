@@ -94,5 +94,5 @@ def compute(
     layout = tuple((array.shape, array.dtype.kind) for array in arrays)
     packed = np.concatenate([array.ravel() for array in arrays], dtype=np.float32)
     results = np.asarray(compiled(algorithm, settings, shapes, layout)(tf.constant(packed)))
-    values, targets = results[len(weights) + 1 :].reshape(2, *batch.weight[:-1].shape)
+    values, targets = results[len(weights) + 1 :].reshape(2, *batch.reward[:-1].shape)
     return Result(results[: len(weights)], results[len(weights)], values, targets)

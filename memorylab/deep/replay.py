@@ -20,7 +20,7 @@ class Batch(NamedTuple):
     """B sequences of T rows. The last row only lends its value to the one before."""
 
     inputs: Array  # [T, B, D]
-    memory: Array  # [B, M], before the first row
+    memory: Array  # [B, M], before the first row; [B, 0] if each sequence begins an episode
     first: Array  # [T, B], an episode begins, so the memory is cleared
     legal: Array  # [T, B, A]
     moved: Array  # [T, B], the row is a move
@@ -29,6 +29,7 @@ class Batch(NamedTuple):
     terminated: Array  # [T, B]
     weight: Array  # [T, B], the row's share of the loss; they add up to 1
     scale: Array = np.ones(())  # rewards and Q-values are given in units of this
+    emphasis: Array = np.ones(())  # with several sets of Q-values, each one's share of the loss
 
 
 def room_for(moves: int, inputs: int) -> int:
@@ -44,6 +45,7 @@ class Replay:
         least = min(stride, inputs.horizon) + settings.lookahead + 2 * settings.round_length
         self.capacity = 1 + max(settings.replay * settings.replay_size // self.copies, least)
         row_bytes = inputs.size * inputs.dtype.itemsize + inputs.actions + 17
+        self.remembers, memory = bool(memory), memory * self.cuts_episodes
         slots = self.capacity // stride + 2
         if self.copies * (self.capacity * row_bytes + slots * memory * 4) > MAX_BYTES:
             raise Mistake("the replay would be over its limit of 1 GB: lower replay_size or copies")
@@ -81,7 +83,7 @@ class Replay:
         extra_rows = moves.truncated.cumsum(0) - moves.truncated  # one for each earlier truncation
         place = self.fresh + turn + extra_rows  # [T, N]
         taught = (self.turns + turn) % self.settings.memory_interval == 0
-        starts = moves.age % self.stride == 0 if self.memories.size else taught
+        starts = moves.age % self.stride == 0 if self.remembers else taught
         own = {"moved": True, "taught": taught, "priority": starts * self.top_priority}
         rows = self.rows(place, copy)
         for name, column in self.tape.items():
@@ -172,3 +174,5 @@ class Replay:
             column[: len(state["tape"][name])] = state["tape"][name]
         for name in self.COUNTERS:
             setattr(self, name, state[name])
+        if not self.cuts_episodes:  # a saved run may hold memories that are never read
+            self.memories = self.memories[..., :0]

@@ -1,7 +1,5 @@
 """Keeps a network's inputs and outputs near 1, whatever units the task counts in."""
 
-import math
-
 import numpy as np
 
 from core import Array, Saved, Step
@@ -21,17 +19,22 @@ def check_size(what: str, size: float) -> None:
 
 
 class Scaling:
-    """Q = scale * network((x - shift) * gain)"""
+    """Q = scale * network((x - shift) * gain). With several sets of Q-values, each has a scale."""
 
     shift: Array
     gain: Array
-    scale: float
+    scale: Array  # [] or [sets]
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: Inputs, sets: int) -> None:
         self.inputs, self.seen = inputs, Moments(inputs.width)
-        self.largest_reward = self.usual_target = 0.0
+        shape = () if sets == 1 else (sets,)
+        self.largest_reward, self.usual_target = 0.0, np.zeros(shape)
         self.set_weights(
-            {"shift": np.zeros(inputs.width), "gain": np.ones(inputs.width), "scale": 1}
+            {
+                "shift": np.zeros(inputs.width),
+                "gain": np.ones(inputs.width),
+                "scale": np.ones(shape),
+            }
         )
 
     def scaled(self, inputs: Array) -> Array:
@@ -45,31 +48,35 @@ class Scaling:
         self.largest_reward = max(self.largest_reward, float(np.abs(moves.reward).max()))
         check_size("a reward", self.largest_reward)
 
-    def note_targets(self, size: float) -> None:
-        self.usual_target += 0.01 * (size - self.usual_target)
+    def note_targets(self, size: Array) -> None:
+        self.usual_target = self.usual_target + 0.01 * (size - self.usual_target)
 
-    def adapt(self, moves: Step) -> float:
+    def adapt(self, moves: Step) -> Array:
         """Follow the inputs and the values. Returns the factor by which `scale` has changed."""
         self.seen.add(self.inputs.one_hot(moves.inputs.reshape(-1, self.inputs.size)))
         self.shift = self.seen.mean.astype(self.inputs.floats)
         self.gain = self.seen.gain().astype(self.inputs.floats)
-        before, wanted = self.scale, max(self.usual_target, self.largest_reward)
-        if wanted and not 0.5 < wanted / self.scale < 2:
-            self.scale = 2.0 ** round(math.log2(wanted))
+        before, wanted = self.scale, np.maximum(self.usual_target, self.largest_reward)
+        if self.largest_reward:
+            far = np.abs(np.log2(wanted / before)) >= 1
+            self.scale = np.where(far, 2 ** np.round(np.log2(wanted)), before).astype(np.float32)
         return self.scale / before
 
     def get_weights(self) -> Saved:
-        return {"shift": self.shift, "gain": self.gain, "scale": self.scale}
+        return {"shift": self.shift, "gain": self.gain, "scale": self.scale.tolist()}
 
     def set_weights(self, weights: Saved) -> None:
         self.shift = weights["shift"].astype(self.inputs.floats)
         self.gain = weights["gain"].astype(self.inputs.floats)
-        self.scale = float(weights["scale"])
+        self.scale = np.array(weights["scale"], np.float32)
 
     def get_state(self) -> Saved:
-        sizes = {"largest_reward": self.largest_reward, "usual_target": self.usual_target}
+        sizes = {"largest_reward": self.largest_reward, "usual_target": self.usual_target.tolist()}
         return sizes | {"seen": self.seen.get_state()}
 
     def set_state(self, state: Saved) -> None:
-        self.largest_reward, self.usual_target = state["largest_reward"], state["usual_target"]
+        self.largest_reward, self.usual_target = (
+            state["largest_reward"],
+            np.array(state["usual_target"]),
+        )
         self.seen.set_state(state["seen"])

@@ -21,9 +21,9 @@ from memorylab.training.run import Run
 
 
 @contextlib.contextmanager
-def opening(request: Request, env: Env | None) -> Iterator[Problem]:
+def opening(request: Request, env: Env | None, arguments: Saved) -> Iterator[Problem]:
     """The task, which is closed again if no run comes of it."""
-    problem: Any = WorldTask(env) if env else request.task or GymTask(request.names.task)
+    problem: Any = WorldTask(env) if env else request.task or GymTask(request.names.task, arguments)
     try:
         yield problem
     except BaseException:
@@ -68,7 +68,7 @@ def new_run(request: Request, seed: int) -> Run:
         check_names(named, kind)
     for_task, for_agent = sort_settings(request)
     env = named and config.change(named, for_task)
-    with opening(request, env) as problem:
+    with opening(request, env, for_task) as problem:
         if isinstance(problem, GymTask):
             if kind.kind == "table" and problem.continuous:
                 raise Mistake(
@@ -91,5 +91,5 @@ def new_run(request: Request, seed: int) -> Run:
                 gamma=objective.fitting_gamma(env, settings.gamma) or settings.gamma
             )
         agent = make_agent(kind, settings, problem.spaces, problem.horizon, seed)
-        changes = changes_from(named, env)
+        changes = changes_from(named, env) or problem.arguments
         return Run(names, seed, problem, agent, identity=identity_of(problem), task_changes=changes)

@@ -26,9 +26,10 @@ def take_budget(request: Request) -> tuple[int | None, Request]:
     return steps, request._replace(given=rest)
 
 
-def stops_early(run: Run, steps: int | None, given: Mapping[str, Any]) -> bool:
-    """A number of steps turns off an early stop, unless the same command asks for one."""
-    return run.settings.stop_when_solved and (steps is None or "stop_when_solved" in given)
+def stops_early(run: Run, steps: int | None, given: Mapping[str, Any]) -> list[str]:
+    """The rules that hold. A number of steps turns off those that the command does not ask for."""
+    rules = [rule for rule in ("stop_when_solved", "stop_when_flat") if getattr(run.settings, rule)]
+    return [rule for rule in rules if steps is None or rule in given]
 
 
 def reporters(run: Run, folder: Path) -> list[callbacks.Callback]:

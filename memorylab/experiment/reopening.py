@@ -65,7 +65,7 @@ def open_run(request: Request, root: Path, *, learning: bool = False, best: bool
     env = old_env and config.change(named if request.task else old_env, for_task)  # type: ignore[type-var]
     before = check_changes(old, settings, for_agent, learning)
 
-    with opening(request, env) as problem:
+    with opening(request, env, of_task | for_task) as problem:
         if isinstance(problem, GymTask):
             problem.configure(settings.task_step_cap, settings.copies, horizon)
         if not problem.spaces.fits(spaces):
@@ -73,7 +73,8 @@ def open_run(request: Request, root: Path, *, learning: bool = False, best: bool
                 f"the task's observations or actions are not those that {folder} learned on"
             )
         problem.spaces = problem.spaces.replace(dtype=spaces.dtype)
-        unlike = [*changes_from(old_env, env)] or identity.differences(
+        other_arguments = [k for k, v in problem.arguments.items() if (k, v) not in of_task.items()]
+        unlike = [*changes_from(old_env, env), *other_arguments] or identity.differences(
             saved["identity"], identity_of(problem)
         )
         if unlike and learning:
@@ -82,7 +83,10 @@ def open_run(request: Request, root: Path, *, learning: bool = False, best: bool
                 "rules. Start again with L"
             )
         run = Run(names, seed, problem, make_agent(kind, settings, spaces, horizon, seed))
-        run.on_other_task, run.task_changes = bool(unlike), changes_from(named, env)
+        run.on_other_task, run.task_changes = (
+            bool(unlike),
+            changes_from(named, env) or problem.arguments,
+        )
         with storage.intact(folder):
             restore(run, saved, best_of(saved) if best else saved, learning)
     run.regraded = bool(before) and not learning

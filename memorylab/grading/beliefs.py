@@ -11,7 +11,7 @@ from memorylab.tasks.states import join, looks, state_bytes, state_fingerprints
 from memorylab.tasks.world_checks import check_finite, check_step
 
 MOST_BYTES = 2**28  # of states tried in one graph
-MOST_DEPTH = 6000
+MOST_DEPTH = 12_000
 
 
 class TooLarge(Exception):

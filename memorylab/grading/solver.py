@@ -1,5 +1,6 @@
 """Exact answers, by dynamic programming over a world's graph. They grade; no agent sees them."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from memorylab.tasks.world_task import exam_starts
 MOST_BACKUPS = 200_000_000  # edges times steps
 MOST_EDGES = 30_000_000  # over all the random layouts of one exam
 MOST_EDGES_EACH = 30_000  # on average, for one of them
+MOST_VISITS = 300_000  # of nodes, one by one
 CHUNK_EDGES = 200_000  # layouts are solved a few at a time, which stays in the cache
 
 
@@ -32,8 +34,8 @@ def row_max(q: Array) -> Array:
 
 
 @per_world
-def graph_of(env: Env) -> Graph | None:
-    """The graph from all the starts, if they can be listed and it is small enough."""
+def whole_graph(env: Env) -> Graph | None:
+    """The graph from all the starts, if they can be listed and it can be walked."""
     if (starts := env.starts()) is None:
         return None
     try:
@@ -41,7 +43,13 @@ def graph_of(env: Env) -> Graph | None:
     except TooLarge:
         return None
     check_for_chance(env, graph)
-    return graph if env.horizon * len(graph.move) <= MOST_BACKUPS else None
+    return graph
+
+
+def graph_of(env: Env) -> Graph | None:
+    """The same, if it is small enough to work out every node at every time."""
+    graph = whole_graph(env)
+    return graph if graph and env.horizon * len(graph.move) <= MOST_BACKUPS else None
 
 
 def paid(graph: Graph, time: int, horizon: int) -> Array:
@@ -76,11 +84,67 @@ def best_play(graph: Graph, horizon: int) -> Optimum:
     return Optimum(means[0], means[1], means[2], graph.tolerance)
 
 
+def flawless_play(graph: Graph, horizon: int) -> Optimum | None:
+    """For long tasks that pay only on their last step, and may charge for others.
+
+    No play earns more than the best last step. If one earns that with no charge on the way, it is
+    the best. Few nodes can be reached with no charge, so only those are worked out.
+    """
+    last_rewards = paid(graph, horizon - 1, horizon)
+    if graph.reward[graph.child >= 0].max(initial=0) > 0:
+        return None
+    most = max(last_rewards.max(), graph.reward.max(initial=-np.inf, where=graph.child < 0))
+    children, chances, rewards, finals, first_edge = (
+        array.tolist()
+        for array in (graph.child, graph.chance, graph.reward, last_rewards, graph.first_edge)
+    )
+
+    def edges(node: int, actions: range) -> range:
+        return range(
+            *(first_edge[node * graph.actions + end] for end in (actions.start, actions.stop))
+        )
+
+    free, visits = [set(graph.roots.tolist())], 0  # the nodes that can be reached at each time
+    while len(free) < horizon:
+        if (visits := visits + len(free[-1])) > MOST_VISITS:
+            return None
+        onward = (edge for node in free[-1] for edge in edges(node, range(graph.actions)))
+        free.append({children[edge] for edge in onward if rewards[edge] == 0} - {-1})
+
+    length: dict[int, float] = {}  # the fewest steps in which a node surely earns the most
+
+    def steps_via(edge: int, is_last: bool) -> float:
+        if is_last or children[edge] < 0:
+            return (
+                1 if (finals if is_last else rewards)[edge] >= most - graph.tolerance else math.inf
+            )
+        return 1 + length[children[edge]] if rewards[edge] == 0 else math.inf
+
+    for time in reversed(range(horizon)):
+        length = {
+            node: min(
+                sum(
+                    chances[e] * steps_via(e, time == horizon - 1)
+                    for e in edges(node, range(a, a + 1))
+                )
+                for a in range(graph.actions)
+            )
+            for node in free[time]
+        }
+    steps = float(np.mean([length[root] for root in graph.roots.tolist()]))
+    return (
+        Optimum(float(most), steps, most * (steps - 1), graph.tolerance)
+        if steps < math.inf
+        else None
+    )
+
+
 @per_world
 def optimum(env: Env) -> Optimum | None:
     """Over all the starts, for a player who remembers all that it has seen."""
-    graph = graph_of(env)
-    return best_play(graph, env.horizon) if graph else None
+    if graph := graph_of(env):
+        return best_play(graph, env.horizon)
+    return flawless_play(graph, env.horizon) if (graph := whole_graph(env)) else None
 
 
 @per_world
@@ -107,14 +171,15 @@ def layout_optimum(env: Env, exam: Exam) -> Optimum | None:
 
 
 def true_q(
-    graph: Graph, horizon: int, gamma: float, value: Callable[[Array], Array]
+    graph: Graph, horizon: int, gamma: float, value: Callable[[Array], Array], timed: bool = False
 ) -> list[Array] | None:
     """Q[t][node, action], where `value` gives a node's worth from its Q-values.
 
-    With no deadline the clock only truncates, so one table serves for all times.
+    With no deadline the clock only truncates, so one table serves for all times, unless the
+    player is `timed`: it knows the time, and counts on nothing past the limit.
     """
     values, tables = np.zeros(graph.size + 1), []
-    if graph.deadline_reward is not None:
+    if timed or graph.deadline_reward is not None:
         if horizon * len(graph.move) > MOST_BACKUPS // 10:
             return None
         for time in reversed(range(horizon)):

@@ -88,7 +88,7 @@ def best_walk(graph: Graph, node: int, q: list[Array]) -> Walk:
 
 @per_world
 def true_q(
-    env: Env, gamma: float, explorer: tuple[AgentSettings, int] | None
+    env: Env, gamma: float, explorer: tuple[AgentSettings, int] | None, timed: bool = False
 ) -> list[Array] | None:
     """Of the best play, or of the play of an explorer with these settings after so many steps."""
 
@@ -99,7 +99,7 @@ def true_q(
         return (odds * q).sum(1)
 
     graph = solver.graph_of(env)
-    return solver.true_q(graph, env.horizon, gamma, value) if graph else None
+    return solver.true_q(graph, env.horizon, gamma, value, timed) if graph else None
 
 
 @per_world
@@ -126,7 +126,7 @@ def true_q_for(env: Env, agent: Agent, steps: int) -> list[Array] | None:
     if agent.on_policy and not settings.explores_by_q_alone:
         return None
     exploring = (settings, min(steps, settings.anneal_steps)) if agent.on_policy else None
-    return true_q(env, settings.gamma, exploring)
+    return true_q(env, agent.settled().get("gamma", settings.gamma), exploring, agent.tells_time)
 
 
 def q_error(world: WorldTask, agent: Agent, steps: int) -> QError | None:

@@ -7,7 +7,7 @@ turns it into TensorFlow.js layers.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,11 +24,26 @@ Draw = Callable[[Rng, int], Array]  # first values, from (rng, the steps that a 
 FUNCTIONS = ("relu", "tanh", "sigmoid", "elu", "exp", "softmax")
 NORM_EPSILON = 1e-5
 OUTPUT = "q"  # the name of the last layer
+LAGS = "lags"  # and of attention's bias for each head and lag
+LAG_GAIN = 10  # scores must move far to single out one step, and so their bias learns faster
 
 
 def q_of(outputs: Any) -> Tensor:
     """The Q-values among a network's outputs."""
     return outputs[0] if isinstance(outputs, tuple) else outputs
+
+
+class AttentionShape(NamedTuple):
+    """Of an attention layer."""
+
+    heads: int  # H
+    width: int  # K, of one head's query, key or value
+    span: int  # steps that it sees, the present one included
+
+    @property
+    def size(self) -> int:
+        """Numbers in its state."""
+        return 1 + 2 * self.heads * self.span * self.width
 
 
 class Memory(ABC):
@@ -107,6 +122,10 @@ class Net(ABC):
         What it stores is the state less `memory.first`, so that every episode begins with zeros.
         """
 
+    @abstractmethod
+    def look_back(self, shape: AttentionShape, qkv: Tensor) -> Tensor:
+        """A backend's part in `attend`. Its bias [H, span] is LAG_GAIN times the weights LAGS."""
+
     def drop(self, x: Tensor) -> Tensor:
         """Dropout, which acts only while learning, and not inside a memory's step."""
         return x
@@ -148,11 +167,16 @@ class Net(ABC):
         """The first dense layers: features of the present input."""
         return self.stack("layer", x, self.settings.layers)
 
-    def head(self, x: Tensor) -> Tensor:
-        """The last dense layers: one Q-value for each action."""
-        dueling = self.settings.dueling
+    def head(self, x: Tensor, sets: int = 1) -> Tensor:
+        """The last dense layers: one Q-value for each action, or several such sets side by side."""
+        width = self.actions + bool(self.settings.dueling)
         x = self.stack("head", x, self.settings.head_layers)
-        x = self.dense(OUTPUT, x, self.actions + bool(dueling), gain=0.01)
+        x = self.dense(OUTPUT, x, sets * width, gain=0.01)
+        return self.duel(x) if sets == 1 else self.join(*map(self.duel, self.split(x, sets)))
+
+    def duel(self, x: Tensor) -> Tensor:
+        """From a value V and advantages A to Q = V + A - (mean A, max A or 0), if dueling is on."""
+        dueling = self.settings.dueling
         if not dueling:
             return x
         value, advantage = x[:, :1], x[:, 1:]
@@ -179,12 +203,26 @@ class Net(ABC):
         def first_biases(rng: Rng, span: int) -> Array:
             """A unit with a keep bias of log(n) fades in n steps (Tallec and Ollivier 2018)."""
             lasting = np.log(rng.uniform(1, max(span, 2), units))
+            # Gates that all start slow cannot learn to pass something on within a few steps.
+            short = round(units * self.settings.short_memories)
+            lasting[:short] = np.linspace(-2, np.log(max(span, 2)), short, endpoint=False)
             signs = [{"keep": 1, "write": -1}.get(gate, 0) for gate in gates]
             return np.outer(signs, lasting).ravel()
 
         name = f"{self.next_prefix()}gates"
         seen = self.dense(name, x, len(gates) * units, bias=first_biases)
         return self.remember(Gated(cell, units, len(gates), parts), seen)[:, :units]
+
+    def attend(self, x: Tensor, heads: int, units: int, span: int) -> Tensor:
+        """Causal attention over the episode's latest `span` steps. The heads share `units`."""
+        self.prefix = self.next_prefix()
+        width = -(-units // heads)
+        query, key, value = self.split(self.dense("attention", x, 3 * heads * width), 3)
+        output = self.look_back(
+            AttentionShape(heads, width, span), self.join(query / width**0.5, key, value)
+        )
+        self.prefix, self.memories = "", self.memories + 1
+        return output
 
     def next_prefix(self) -> str:
         return f"memory{self.memories + 1}." if self.memories else ""

@@ -5,7 +5,16 @@ from typing import Any
 import numpy as np
 
 from core import Array
-from memorylab.layers import NORM_EPSILON, Draw, Memory, Net
+from memorylab.layers import (
+    LAG_GAIN,
+    LAGS,
+    NORM_EPSILON,
+    AttentionShape,
+    Draw,
+    Memory,
+    Net,
+    attention,
+)
 
 
 class Unchanging(np.ndarray):
@@ -18,17 +27,13 @@ class Unchanging(np.ndarray):
 
 class NumpyNet(Net):
     def __init__(self, settings: Any, actions: int, weights: dict[str, Array], memory: Array):
-        """`memory` [N, M] has the states of all memories, side by side."""
+        """`memory` [N, M] has the states of all memories side by side, and is written into."""
         super().__init__(settings, actions)
         self.weights, self.unread = weights, memory
-        self.states: list[Array] = []
 
-    def next_memory(self) -> Array:
-        """Once the network has run."""
-        if not self.states:
-            return self.unread
-        memory = self.states[0] if len(self.states) == 1 else self.join(*self.states)
-        return memory.astype(np.float32, copy=False)
+    def next_state(self, size: int) -> Array:
+        state, self.unread = self.unread[:, :size], self.unread[:, size:]
+        return state
 
     def dense(
         self, name: str, x: Array, units: int, gain: float = 1, bias: bool | Draw = True
@@ -65,7 +70,10 @@ class NumpyNet(Net):
         return np.concatenate(parts, axis=1)
 
     def carry(self, memory: Memory, x: Array) -> Array:
-        state, self.unread = self.unread[:, : memory.size], self.unread[:, memory.size :]
-        output, state = self.stored_step(memory, x, state)
-        self.states.append(state)
+        state = self.next_state(memory.size)
+        output, state[:] = self.stored_step(memory, x, state.copy())
         return output
+
+    def look_back(self, shape: AttentionShape, qkv: Array) -> Array:
+        bias = LAG_GAIN * self.weights[self.prefix + LAGS].reshape(shape.heads, shape.span)
+        return attention.step(shape, qkv, bias, self.next_state(shape.size))

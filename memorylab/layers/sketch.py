@@ -7,7 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from core import Array, Rng
-from memorylab.layers import FUNCTIONS, OUTPUT, Cell, Draw, Memory, Network, Tensor, q_of
+from memorylab.layers import (
+    FUNCTIONS,
+    LAGS,
+    OUTPUT,
+    AttentionShape,
+    Cell,
+    Draw,
+    Memory,
+    Network,
+    Tensor,
+    q_of,
+)
 from memorylab.layers.symbols import Symbol, SymbolNet, refuse
 from memorylab.settings.errors import Mistake
 
@@ -32,19 +43,22 @@ class Shapes(NamedTuple):
 class Sketch(SymbolNet):
     """A symbol's name is the place where it was made: a memory's step, or "" outside."""
 
-    def __init__(self, network: Network, settings: Any, inputs: int, actions: int) -> None:
+    def __init__(
+        self, network: Network, settings: Any, inputs: int, actions: int, sets: int = 1
+    ) -> None:
         super().__init__(settings, actions)
         self.found: dict[str, tuple[int, ...]] = {}
         self.gains: dict[str, float] = {}
         self.draws: dict[str, Draw] = {}
         self.memory_size, self.place = 0, ""
+        self.scores = 0  # that attention works out for each row
         try:
             q = q_of(network(self, self.symbol(inputs)))
         except TypeError as error:
             if "does not support ufuncs" not in str(error):
                 raise
             refuse("NumPy's functions on a tensor")
-        if self.width(q) != actions:
+        if self.width(q) != sets * actions:
             raise Mistake(
                 f"the network gives {q.width} Q-values for {actions} actions: end it with net.head"
             )
@@ -143,6 +157,15 @@ class Sketch(SymbolNet):
         width, self.place = self.width(output), ""
         self.memory_size += memory.size
         return self.symbol(width)
+
+    def look_back(self, shape: AttentionShape, qkv: Tensor) -> Symbol:
+        if not hasattr(self.settings, "sequence_length"):
+            raise Mistake(NEEDS_RECURRENT)
+        self.declare(name := self.prefix + LAGS, (shape.heads * shape.span,))
+        self.draws[name] = lambda rng, span: np.zeros(shape.heads * shape.span)
+        self.memory_size += shape.size
+        self.scores += 2 * shape.heads * shape.span
+        return self.symbol(shape.heads * shape.width)
 
     def first_weights(self, rng: Rng, span: int) -> Array:
         """Random, with memories that last up to `span` steps."""

@@ -6,7 +6,17 @@ Tensors are rows [T * B, width], which makes each dense layer one product.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from memorylab.layers import NORM_EPSILON, Draw, Memory, Net, Tensor
+from memorylab.layers import (
+    LAG_GAIN,
+    LAGS,
+    NORM_EPSILON,
+    AttentionShape,
+    Draw,
+    Memory,
+    Net,
+    Tensor,
+    attention,
+)
 from memorylab.layers.startup import tf
 
 
@@ -21,7 +31,7 @@ class TensorFlowNet(Net):
         settings: Any,
         actions: int,
         weights: dict[str, Tensor],
-        memory: Tensor = None,  # [B, M], before the first step
+        memory: Tensor = None,  # [B, M], before the first step; [B, 0] if episodes begin there
         begins: Tensor = None,  # [T, B], an episode begins, so the memory is cleared
         seed: Tensor = None,  # for dropout, if there is to be any
     ) -> None:
@@ -59,8 +69,19 @@ class TensorFlowNet(Net):
         self.seed += [0, 1]
         return tf.nn.experimental.stateless_dropout(x, self.settings.dropout, self.seed)
 
+    def next_state(self, size: int) -> Tensor:
+        """None if every sequence begins with an episode."""
+        state, self.unread = self.unread[:, :size], self.unread[:, size:]
+        return state if state.shape[1] else None
+
+    def look_back(self, shape: AttentionShape, qkv: Tensor) -> Tensor:
+        bias = LAG_GAIN * tf.reshape(self.weights[self.prefix + LAGS], (shape.heads, shape.span))
+        state = self.next_state(shape.size)
+        return rows(attention.sequence(shape, qkv, bias, state, self.begins))
+
     def carry(self, memory: Memory, x: Tensor) -> Tensor:
-        stored, self.unread = self.unread[:, : memory.size], self.unread[:, memory.size :]
+        if (stored := self.next_state(memory.size)) is None:
+            stored = tf.zeros((self.begins.shape[1], memory.size))
         x = tf.reshape(x, (*self.begins.shape, x.shape[-1]))  # [T, B, width]
         state = stored if memory.first is None else stored + memory.first
         outputs = memory.sequence(self, x, state, self.begins)

@@ -4,13 +4,24 @@ Only stock layers are used, so `tf.loadLayersModel` needs no code of ours. Its o
 computes another variant of the cell, so cells are spelled out in Dense, Add and Multiply.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from core import Array, Saved
-from memorylab.layers import NORM_EPSILON, Draw, Memory, Network, q_of
+from memorylab.layers import (
+    LAG_GAIN,
+    LAGS,
+    NORM_EPSILON,
+    AttentionShape,
+    Draw,
+    Memory,
+    Network,
+    attention,
+    q_of,
+)
 from memorylab.layers.symbols import Symbol, SymbolNet
 
 WEIGHTS_FILE = "weights.bin"
@@ -57,7 +68,7 @@ class TfjsNet(SymbolNet):
         )
 
     def reshape(self, x: Symbol, *shape: int) -> Symbol:
-        return self.layer("Reshape", [x], x.width, target_shape=shape)
+        return self.layer("Reshape", [x], math.prod(shape), target_shape=shape)
 
     def affine(self, x: Symbol, gain: Any, offset: Any, shift: Any = 0, **config: Any) -> Symbol:
         """(x - shift) * gain + offset, which is what a trained batch normalisation does."""
@@ -76,25 +87,25 @@ class TfjsNet(SymbolNet):
 
         With a tiny c, s^2 = x^2 / 2. So the product of x / s and c / s is 2 c / x.
         """
-        four = {"kernel": [[1, -1, 0, 0]], "bias": [0, 0, TINY, -TINY]}
-        spread = self.layer("Dense", [self.reshape(x, x.width, 1)], x.width, four, units=4)
+        spread = self.linear(self.reshape(x, x.width, 1), [[1, -1, 0, 0]], [0, 0, TINY, -TINY])
         plain = {"gamma": np.ones(4), "beta": np.zeros(4)}
-        divided = self.layer("LayerNormalization", [spread], x.width, plain, epsilon=TINY**2)
+        divided = self.layer("LayerNormalization", [spread], 4, plain, epsilon=TINY**2)
 
-        def pick(kernel: list[float]) -> Symbol:
-            weights = {"kernel": np.reshape(kernel, (4, 1)), "bias": [0]}
-            return self.reshape(self.layer("Dense", [divided], x.width, weights, units=1), x.width)
+        def pick(column: list[float]) -> Symbol:
+            return self.reshape(self.linear(divided, np.reshape(column, (4, 1))), x.width)
 
         return pick([0.5, -0.5, 0, 0]) * pick([0, 0, 0.25 / TINY, -0.25 / TINY])
+
+    def linear(self, x: Symbol, kernel: Any, bias: Any = 0) -> Symbol:
+        units = np.shape(kernel)[1]
+        weights = {"kernel": kernel, "bias": np.zeros(units) + bias}
+        return self.layer("Dense", [x], units, weights, units=units)
 
     def dense(
         self, name: str, x: Symbol, units: int, gain: float = 1, bias: bool | Draw = True
     ) -> Symbol:
         name = self.prefix + name
-        offset = self.learned[f"{name}.bias"] if bias else np.zeros(units)
-        return self.layer(
-            "Dense", [x], units, {"kernel": self.learned[name], "bias": offset}, units=units
-        )
+        return self.linear(x, self.learned[name], self.learned[f"{name}.bias"] if bias else 0)
 
     def activate(self, function: str, x: Symbol) -> Symbol:
         if function == "exp":  # exp(y) = sigmoid(y) / sigmoid(-y); y = x / 4 keeps both in range
@@ -124,13 +135,45 @@ class TfjsNet(SymbolNet):
             return parts[0]
         return self.layer("Concatenate", parts, sum(part.width for part in parts), axis=-1)
 
+    def next_state(self, size: int) -> Symbol:
+        self.read += size
+        return self.columns(self.memory, self.read - size, size)
+
     def carry(self, memory: Memory, x: Symbol) -> Symbol:
-        output, state = self.stored_step(
-            memory, x, self.columns(self.memory, self.read, memory.size)
-        )
-        self.read += memory.size
+        output, state = self.stored_step(memory, x, self.next_state(memory.size))
         self.states.append(state)
         return output
+
+    def look_back(self, shape: AttentionShape, qkv: Symbol) -> Symbol:
+        """The same ring as in NumPy. No stock layer indexes, so all goes by a one-hot count."""
+        heads, width, span = shape
+        state = self.next_state(shape.size)
+        counts, slots = np.arange(2 * span)[:, None], np.arange(span)
+        distance = self.linear(state[:, :1], np.ones((1, 2 * span)), -counts[:, 0])
+        count = self.relu(1 - self.relu(distance) - self.relu(-distance))  # [N, 2 * span]
+        here = self.linear(count, counts % span == slots)  # [N, span]
+        write, keep = self.reshape(here, span, 1), self.reshape(1 - here, span, 1)
+
+        def written(ring: Symbol, new: Symbol) -> Symbol:
+            return self.reshape(ring, span, width) * keep + self.reshape(new, 1, width) * write
+
+        parts, before = self.split(qkv, 3 * heads), self.split(state[:, 1:], 2 * heads)
+        rings = [written(ring, new) for ring, new in zip(before, parts[heads:], strict=True)]
+        self.states.append(self.linear(count, attention.next_count(counts, span)))
+        self.states += [self.reshape(ring, span * width) for ring in rings]
+
+        lag, outputs = (counts - slots) % span, []
+        for head, bias in enumerate(
+            LAG_GAIN * self.learned[self.prefix + LAGS].reshape(heads, span)
+        ):
+            products = rings[head] * self.reshape(parts[head], 1, width)  # [N, span, K]
+            scores = self.reshape(self.linear(products, np.ones((width, 1))), span)
+            scores = scores + self.linear(
+                count, np.where(lag <= counts, bias[lag], attention.HIDDEN)
+            )
+            weighted = rings[heads + head] * self.reshape(self.softmax(scores), span, 1)
+            outputs.append(self.layer("GlobalAveragePooling1D", [weighted], width) * span)
+        return self.join(*outputs)
 
     def needed_for(self, outputs: list[Symbol]) -> list[str]:
         """The layers that lead to these, in order. A model must have no others."""

@@ -138,6 +138,7 @@ class AgentSettings(Settings):
     )
 
     stop_when_solved: bool = stopping(False, "stop once solved")
+    stop_when_flat: bool = stopping(False, "stop once the return no longer improves")
     stop_return: float | None = stopping(None, "stop at this return or more")
     stop_steps: float | None = stopping(None, "stop at this episode length or less", gt=0)
     patience: int = stopping(3, "evaluations in a row that a stop needs", ge=2)
@@ -151,7 +152,12 @@ class AgentSettings(Settings):
     def unused(self) -> dict[str, str]:
         policy, test = f"policy is {self.policy}", f"test_policy is {self.test_policy}"
         falling = "epsilon_start epsilon_end epsilon_spread"
-        stops = self.stop_when_solved or self.stop_return is not None or self.stop_steps
+        stops = (
+            self.stop_when_solved
+            or self.stop_when_flat
+            or self.stop_return is not None
+            or self.stop_steps
+        )
         return idle(
             (self.epsilon is not None, "epsilon is constant", falling),
             (self.policy not in USES_EPSILON, policy, f"epsilon {falling}"),
@@ -216,7 +222,7 @@ class TableSettings(AgentSettings):
 
 
 class NetworkSettings(AgentSettings):
-    """For qnet, gru and lstm."""
+    """For every network."""
 
     layers: Many[Units] = basic((64,), "sizes of the first dense layers", fixed=True, max_length=16)
 
@@ -280,11 +286,20 @@ class NetworkSettings(AgentSettings):
 
 
 class RecurrentSettings(NetworkSettings):
-    """For gru and lstm."""
+    """For every network with a memory."""
 
     memory_units: Units = basic(32, "size of the memory", fixed=True)
     memory_span: Steps | None = network(None, "steps that a new memory lasts; none: 2 episodes")
+    short_memories: Share = network(0, "share of its units that start on shorter time scales")
     sequence_length: int = replaying(
         2048, "most steps that a gradient goes back", fixed=True, ge=1, le=MAX_EPISODE
     )
     n_step: Count | None = target(None, "most rewards in one target; none has no end")
+
+
+class AttentionSettings(RecurrentSettings):
+    """For transformer and auto."""
+
+    attention_span: int = network(256, "latest steps that attention sees", ge=1, le=1024)
+    attention_layers: int = network(1, "layers of attention", ge=1, le=8)
+    attention_heads: int = network(2, "heads in each, which share memory_units", ge=1, le=16)

@@ -1,5 +1,7 @@
 """Settings as users type them, in TOML files and after --set."""
 
+import ast
+import contextlib
 import json
 import os
 import re
@@ -87,6 +89,33 @@ def split_pair(text: str, option: str) -> tuple[str, str]:
     if not equals:
         raise Mistake(f"{option} {text!r} has no value: write {option} KEY=VALUE")
     return key, value
+
+
+def arguments(given: Any) -> dict[str, Any]:
+    """A constructor's arguments, from a dict or from KEY=VALUE texts, as a run can save them.
+
+    A value is read as JSON or as Python would write it, and else is the text as typed.
+    """
+
+    def value_of(text: str) -> Any:
+        words = {"true": True, "false": False, "none": None, "null": None}
+        for parse in (lambda word: words[word.lower()], json.loads, ast.literal_eval):
+            with contextlib.suppress(KeyError, ValueError, SyntaxError):
+                return parse(text)
+        return text
+
+    if not isinstance(given, Mapping):
+        pairs = [
+            split_pair(str(pair), "--arg")
+            for pair in (given if isinstance(given, list) else [given])
+        ]
+        given = {key.strip(): value_of(text.strip()) for key, text in pairs}
+    try:
+        return json.loads(json.dumps(dict(given)))
+    except TypeError as error:
+        raise Mistake(
+            f"a run cannot save these arguments ({error}): pass a function instead"
+        ) from error
 
 
 def read(path: Path) -> dict[str, Any]:

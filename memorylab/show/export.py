@@ -150,12 +150,9 @@ def write(run: Run, folder: Path, seed: int, library: Path | None) -> tuple[list
     sample = sample_world(run.problem, seed) if isinstance(run.problem, WorldTask) else None
     files, note = {"agent.json": as_json(about(run))}, ""
     if isinstance(agent, DeepAgent):
+        network, weights = agent.as_one_network()
         model, files[tfjs_net.WEIGHTS_FILE] = tfjs_net.convert(
-            agent.network,
-            agent.settings,
-            agent.get_weights(),
-            agent.inputs.actions,
-            agent.memory_size,
+            network, agent.settings, weights, agent.inputs.actions, agent.memory_size
         )
         files["model.json"] = as_json(model)
     else:

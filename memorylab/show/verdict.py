@@ -8,6 +8,7 @@ from typing import Any
 
 from memorylab.grading import memoryless, objective
 from memorylab.grading.grade import SOLVED_SHARE, Grade, significant
+from memorylab.settings import config
 from memorylab.training.run import Run
 
 Lines = dict[str, str]
@@ -30,6 +31,7 @@ def figures(run: Run, grade: Grade, folder: Path | None, seconds: float) -> dict
         "optimal_is_bound": grade.optimum and grade.bound,
         "solved": grade.solved,
         "solved_at": run.solved_at(grade),
+        "settled": run.agent.settled(),
         "q_error": grade.q_error,
         "q_table_error": grade.table and grade.table.error,
     }
@@ -72,6 +74,10 @@ def play_lines(run: Run, grade: Grade, number: Format) -> Lines:
         some = "all" if grade.cut == starts else f"{grade.cut:,} of {starts:,}"
         whose = "" if policy == "greedy" else " greedy ones"
         lines["episode"] += f" ({some}{whose} ran to the cap of {run.problem.horizon:,})"
+    if left_out := run.problem.spaces.left_out:
+        lines["unseen"] = (
+            f"the text in {', '.join(f'observation{p}' for p in left_out)} is left out"
+        )
     if policy != "greedy":
         lines["return"] += f", playing {policy}"
         lines["greedy"] = (
@@ -129,7 +135,7 @@ def q_error_lines(run: Run, grade: Grade) -> Lines:
 def cause_lines(run: Run, grade: Grade, number: Format) -> Lines:
     """What keeps even a perfect learner with these settings from solving the task."""
     env, settings, lines = run.problem.env, run.settings, {}
-    if env is None or not grade.listed or grade.solved is not False:
+    if env is None or not grade.listed or grade.solved is not False or run.agent.settled():
         return {}
     forgets = not run.agent.memory_size and settings.window == 1 and not settings.last_action
     if (
@@ -189,6 +195,8 @@ def solved_lines(run: Run, grade: Grade) -> Lines:
 def verdict(run: Run, grade: Grade) -> str:
     number = format_for(grade)
     lines = play_lines(run, grade, number) | optimum_lines(run, grade, number)
+    if settled := run.agent.settled():
+        lines["settled"] = f"on {config.as_options(settled)}"
     lines |= q_error_lines(run, grade) | cause_lines(run, grade, number) | solved_lines(run, grade)
     rows = (
         textwrap.fill(

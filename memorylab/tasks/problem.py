@@ -63,6 +63,7 @@ class Problem(ABC):
     env: Env | None = None  # the rules, if the solver can have them
     threshold: float | None = None  # the return that counts as solved, if it cannot
     own_limit: int | None = None  # where the task itself ends episodes, if it says so
+    arguments: dict[str, Any] = {}  # for an outside task's constructor
     single = False  # there is one instance, so an evaluation must wait for an episode's end
 
     @property

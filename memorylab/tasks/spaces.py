@@ -27,6 +27,10 @@ class Part(Settings):
     levels: tuple[int, ...] = ()  # for discrete numbers, how many values each has
     lowest: tuple[int, ...] = ()  # and the first of those
 
+    @property
+    def place(self) -> str:
+        return "".join(f"[{key!r}]" for key in self.path)
+
     @cached_property
     def bounds(self) -> tuple[Array | None, Array]:
         """`lowest`, or None where it is all 0, and `levels`."""
@@ -53,6 +57,7 @@ class Spaces(Settings):
     action_lowest: tuple[int, ...]
     action_shape: tuple[int, ...]  # () for Discrete
     action_dtype: str = "int64"
+    left_out: tuple[str, ...] = ()  # the parts of an observation that are text
 
     @cached_property
     def actions(self) -> int:
@@ -142,7 +147,7 @@ def misfit(observation: Any, part: Part) -> str:
     """Why this is not an observation."""
     if isinstance(observation, tuple) and len(observation) == 2 and type(observation[1]) is dict:
         return "this is the pair (observation, info) that reset returns: give its first item"
-    where = "".join(f"[{key!r}]" for key in part.path)
+    where = part.place
     return (
         f"the observation {reprlib.repr(observation)} does not fit the task's observation_space, "
         f"which has {part.size} number{'s' * (part.size != 1)}{f' at {where}' * bool(where)}"
@@ -159,7 +164,7 @@ def common_type(*types: np.dtype[Any]) -> str:
 
 
 def leaves(space: spaces.Space[Any], path: tuple[Any, ...] = ()) -> Iterator[tuple[Part, Any]]:
-    """Each array of an observation space, and a number type that can hold it."""
+    """Each array of an observation space, and a number type that can hold it. Text has none."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         inner = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         for key, child in inner:
@@ -170,6 +175,8 @@ def leaves(space: spaces.Space[Any], path: tuple[Any, ...] = ()) -> Iterator[tup
         yield part, np.min_scalar_type(-max(levels))
     elif isinstance(space, spaces.Box | spaces.MultiBinary):
         yield Part(path=path, size=math.prod(space.shape)), space.dtype
+    elif path and space.dtype is not None and space.dtype.kind in "US":
+        yield Part(path=path, size=0), None
     else:
         raise Mistake(
             f"{type(space).__name__} observations are not supported: wrap the task so that it "
@@ -198,7 +205,9 @@ def describe(observations: spaces.Space[Any], actions: spaces.Space[Any]) -> Spa
     if math.prod(levels) > MAX_ACTIONS:
         raise Mistake(f"this task has {math.prod(levels):,} actions; the limit is {MAX_ACTIONS:,}")
     if not (found := [leaf for leaf in leaves(observations) if leaf[0].size]):
-        raise Mistake("the task's observation_space is empty: give it at least one number")
+        raise Mistake(
+            "the task's observation_space is empty, or all text: give it at least one number"
+        )
     parts, types = zip(*found, strict=True)
     if (size := sum(part.size for part in parts)) > MAX_INPUTS:
         raise Mistake(f"an observation has {size:,} numbers; the limit is {MAX_INPUTS:,}")
@@ -211,4 +220,5 @@ def describe(observations: spaces.Space[Any], actions: spaces.Space[Any]) -> Spa
         action_lowest=lowest,
         action_shape=actions.shape or (),
         action_dtype=str(actions.dtype),
+        left_out=tuple(part.place for part, kind in leaves(observations) if kind is None),
     )

@@ -7,7 +7,9 @@ def from_format_1(saved: Saved) -> None:
     saved |= {"changes": [], "identity": {}, "returns_seen": []}
     # Settings that came later get the values under which the run was played.
     settings = saved["settings"]
-    settings["rare_inputs"] = True
+    settings |= {"rare_inputs": True, "stop_when_flat": False}
+    if "memory_units" in settings:
+        settings["short_memories"] = 0.0
     if saved["weights"].keys() == {"inputs", "q"}:
         settings["initial_q"] = 0.0
     for holder in filter(None, (saved, saved["best"])):

@@ -1,5 +1,6 @@
 """A run: one agent on one task, with all that it has learned and been through."""
 
+import json
 import sys
 from dataclasses import dataclass, field
 from functools import partial
@@ -114,7 +115,8 @@ class Run:
         return since
 
     def task_settings(self) -> dict[str, Any]:
-        return self.problem.env.model_dump(mode="json") if self.problem.env else {}
+        env = self.problem.env
+        return env.model_dump(mode="json") if env else self.problem.arguments
 
     def saved(self) -> Saved:
         """All but what only further learning needs."""
@@ -132,10 +134,18 @@ class Run:
         """A config file with which L makes this run again: so it fixes the seed and the steps."""
         settings, env = self.settings, self.problem.env
         if self.asked:
-            never = {"stop_when_solved": False, "stop_return": None, "stop_steps": None}
+            never = {
+                "stop_when_solved": False,
+                "stop_when_flat": False,
+                "stop_return": None,
+                "stop_steps": None,
+            }
             settings = settings.replace(steps=self.asked, **never)
+        of_task = self.task_settings()
+        if arguments := self.problem.arguments:
+            of_task = {"args": [f"{key}={json.dumps(value)}" for key, value in arguments.items()]}
         unused = settings.unused() | (env.unused() if env else {})
-        values = {"seed": self.seed} | self.task_settings() | settings.model_dump()
+        values = {"seed": self.seed} | of_task | settings.model_dump()
         notes = [
             f"# Until step {change['steps']} it had {config.as_options(change['before'])}\n"
             for change in self.changes

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,7 @@ class Trainer:
         self.signals, self.evaluating, self.mid_round = 0, False, False
         self.grades: list[Grade] = []
         self.good = run.steps, run.agent.get_weights()
-        self.early_stop = False
+        self.early_stops: Collection[str] = ()
         if run.problem.single:  # evaluations need the one instance, so they wait until it is free
             self.rollout.between_episodes = self.evaluate_if_due
         run.agent.prepare_to_learn()
@@ -63,12 +63,15 @@ class Trainer:
             raise KeyboardInterrupt
 
     def train(
-        self, steps: int | None, early_stop: bool, save: Callable[[], None] = lambda: None
+        self,
+        steps: int | None,
+        early_stops: Collection[str] = (),
+        save: Callable[[], None] = lambda: None,
     ) -> None:
         """Learn for `steps` more, or for the budget. Saves on the way and at any kind of end."""
         run = self.run
         goal, run.rank = run.asked + (steps or run.settings.steps), None
-        self.early_stop = early_stop
+        self.early_stops = early_stops
         # More threads only slow products this small, and would change their rounding.
         with handling_signals(self.on_signal), threadpool_limits(1):
             self.tell("on_start", self.rollout, goal)
@@ -163,13 +166,29 @@ class Trainer:
             return True
         if settings.stop_steps is not None and all(g.steps <= settings.stop_steps for g in grades):
             return True
-        if not (self.early_stop and all(grade.solved for grade in grades)):
+        if "stop_when_flat" in self.early_stops and self.is_flat():
+            return True
+        if not ("stop_when_solved" in self.early_stops and all(grade.solved for grade in grades)):
             return False
         if (threshold := self.run.problem.threshold) is None:
             return True
         # Against a fixed threshold, episodes can be lucky too: clear it by two standard errors.
         returns = np.concatenate([grade.greedy.earned for grade in grades])
         return bool(returns.mean() - 2 * returns.std(ddof=1) / math.sqrt(len(returns)) >= threshold)
+
+    def is_flat(self) -> bool:
+        run, returns = self.run, np.concatenate([grade.greedy.earned for grade in self.grades])
+        curve = [row["return"] for row in run.history]
+        if self.grades[-1].needed is None and run.returns_seen:  # no line says what would be enough
+            lowest, highest = run.returns_seen
+            if returns.min() >= highest - 1e-6 * (highest - lowest) and highest > curve[0]:
+                return True  # every episode is as good as the best that it has ever had
+        # A curve can be level for long before it rises, so wait for the end of the schedules.
+        quarter = len(curve) // 4
+        if run.steps < run.settings.anneal_steps or quarter < run.settings.patience:
+            return False
+        earlier, latest = curve[-2 * quarter : -quarter], curve[-quarter:]
+        return bool(np.mean(latest) - np.mean(earlier) <= np.std(latest) / math.sqrt(quarter))
 
     def checkpoint(self, goal: int, save: Callable[[], None]) -> None:
         self.run.asked = min(self.run.steps, goal)

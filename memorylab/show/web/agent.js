@@ -65,7 +65,7 @@ class Agent {
     const older = this.inputs.slice(observation.length, observation.length * window);
     this.inputs = [...older, ...observation, ...(readsIt ? [lastAction] : [])];
     [this.q, this.memory] = this.think(this.inputs, this.memory);
-    this.memories.push(this.memory);
+    this.memories.push(this.memory.slice(0, 128)); // as many as are drawn
     this.action = this.q.indexOf(Math.max(...this.q));
   }
 }

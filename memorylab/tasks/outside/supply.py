@@ -27,21 +27,22 @@ def lacks(function: Callable[..., Any], arguments: dict[str, Any]) -> str | None
     return None
 
 
-def make_registered(name: str, drawn: bool = False) -> Environment:
+def make_registered(name: str, arguments: dict[str, Any], drawn: bool = False) -> Environment:
     spec = gymnasium.spec(name.rpartition(":")[2])
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # older versions are fine
             creator: Any = spec.entry_point
             creator = load_env_creator(creator) if isinstance(creator, str) else creator
-            if why := lacks(creator, spec.kwargs):
+            given = {k: v for k, v in (spec.kwargs | arguments).items() if k != "max_episode_steps"}
+            if why := lacks(creator, given):
                 raise Mistake(
-                    f"cannot make the task {name!r}, as its constructor is {why}: register it "
-                    "with `kwargs`, or give memorylab.train a function that makes it"
+                    f"cannot make the task {name!r} ({why}): give its constructor's arguments "
+                    "with --arg KEY=VALUE, or with args={...} in Python"
                 )
             mode: Any = {"render_mode": "rgb_array"}
-            mode = mode if drawn and not lacks(creator, spec.kwargs | mode) else {}
-            return gymnasium.make(spec.id, disable_env_checker=True, **mode)
+            mode = mode if drawn and not lacks(creator, given | mode) else {}
+            return gymnasium.make(spec.id, disable_env_checker=True, **arguments | mode)
     except (gymnasium.error.Error, ModuleNotFoundError) as error:
         raise Mistake(f"cannot make the task {name!r}: {error}") from error
 
@@ -118,8 +119,9 @@ def reseed(generators: list[Any], seed: int) -> None:
 class Supply:
     """Opens instances, and closes those that it opened."""
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self, source: Source, arguments: dict[str, Any]) -> None:
+        """`arguments` go to the constructor of a task that is given by its id."""
+        self.source, self.arguments = source, arguments
         self.opened: list[Environment] = []
         self.why_single: str | None = None  # set if a second instance would disturb the first
         self.generators: dict[int, list[Any]] = {}
@@ -149,7 +151,11 @@ class Supply:
         if isinstance(source, gymnasium.Env):
             env = duplicate(source)
         else:
-            env = check(make_registered(source, drawn) if isinstance(source, str) else source())
+            env = check(
+                make_registered(source, self.arguments, drawn)
+                if isinstance(source, str)
+                else source()
+            )
             if any(env.unwrapped is other.unwrapped for other in self.opened):
                 self.opened.clear()  # the function hands out one instance, which is the caller's
                 self.source = env

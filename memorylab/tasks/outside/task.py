@@ -32,8 +32,9 @@ def limits_of(env: Environment) -> list[int]:
 class GymTask(Problem):
     """It opens one instance and tries it. `configure` then says how it will be played."""
 
-    def __init__(self, source: Source) -> None:
-        self.supply = Supply(source)
+    def __init__(self, source: Source, arguments: dict[str, Any] | None = None) -> None:
+        self.arguments = arguments or {}
+        self.supply = Supply(source, self.arguments)
         try:
             env = self.supply.first
             declared: Any = [
@@ -100,7 +101,7 @@ class GymTask(Problem):
     def registered_id(self) -> str | None:
         """The id under which just this task is registered. Only then does a threshold hold."""
         env, known = self.supply.first, self.spec and gymnasium.registry.get(self.spec.id)
-        if isinstance(self.supply.source, str):
+        if isinstance(self.supply.source, str) and not self.arguments:
             return self.supply.source.rpartition(":")[2]
         if not (known and self.spec) or self.own_limit != known.max_episode_steps:
             return None
