@@ -108,7 +108,9 @@ class AgentSettings(Settings):
     copies: Count = schedule(20, "copies of the task that are played at once", fixed=True)
     round_length: Count = schedule(5, "steps of each copy between updates", fixed=True)
 
-    policy: TestPolicy | Literal["boltzmann_gumbel"] = exploring("epsilon_greedy", "how it is done")
+    policy: TestPolicy | Literal["boltzmann_gumbel"] = exploring(
+        "epsilon_greedy", "how actions are chosen while learning"
+    )
     epsilon_start: Share = exploring(1, "exploration rate at the start")
     epsilon_end: Share = exploring(0.1, "exploration rate after anneal_steps")
     epsilon_spread: Positive = exploring(1, "share of epsilon that the last copy gets", le=1)

@@ -15,7 +15,7 @@ from memorylab.acting import policies
 from memorylab.acting.rollout import Rollout
 from memorylab.settings.errors import Mistake
 from memorylab.show import canvas
-from memorylab.show.scene import SIZE, Moment, Scene
+from memorylab.show.scene import MOST_UNITS, SIZE, Moment, Scene
 from memorylab.training import storage
 from memorylab.training.callbacks import Callback
 from memorylab.training.run import Run
@@ -40,7 +40,7 @@ def moments(run: Run, episodes: int, seed: int, hurried: bool) -> Iterator[tuple
     for episode in range(1, episodes + 1):
         rollout, memories = Rollout(copies, run.agent, policies.test_player(run.agent, rng)), []
         while rollout.playing[0]:
-            memories.append(rollout.memory[0].copy())
+            memories.append(rollout.memory[0, :MOST_UNITS].copy())
             step = len(memories) - 1
             if not hurried or step % (1 + step // PACE) == 0 or step >= horizon - 3:
                 yield moment(rollout, episode, memories), pause if step else 900
@@ -147,7 +147,7 @@ class Watcher(Callback):
         if self.window.open:
             if self.rollout.age[0] == 0:
                 self.episode, self.memories = self.episode + 1, []
-            self.memories.append(self.rollout.memory[0].copy())
+            self.memories.append(self.rollout.memory[0, :MOST_UNITS].copy())
             self.window.show(moment(self.rollout, self.episode, self.memories), 0.01)
 
     def on_end(self, run: Run) -> None:

@@ -88,7 +88,7 @@ class Scene:
         if moment.q is not None:
             self.show_values(moment.q[:MOST_BARS] * (moment.action is not None), moment.action)
         if moment.memories[0].size:
-            self.show_memory(np.array(moment.memories).T[:MOST_UNITS])
+            self.show_memory(np.array(moment.memories).T)
 
     def show_values(self, q: Array, action: int | None) -> None:
         # The axis only grows, and by leaps, so that bars compare from one step to the next.
