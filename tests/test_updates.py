@@ -191,7 +191,7 @@ def test_a_sequence_that_starts_mid_episode_gets_the_memory_that_play_had():
     memory, had = np.zeros((3, agent.memory_size), np.float32), []
     for move in moves.all:
         memory = memory * (move.age > 0)[:, None]
-        had.append(memory)
+        had.append(memory.copy())
         memory = agent.training_q_values(move.inputs, memory)[1]
     batch, rows = agent.replay.sample(20, 4, np.random.default_rng(0))
     assert not batch.first[0].all()

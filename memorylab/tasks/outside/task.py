@@ -90,6 +90,7 @@ class GymTask(Problem):
         supply, second = self.supply, self.supply.open()
         for name in identity.differences(self.trial.lasting, identity.attributes(second)):
             del self.trial.lasting[name]  # each instance has its own, so it does not mark the task
+            self.counts_on = False  # and one instance could not stand for all
         together = trials.trial(supply, supply.first, self.spaces, beside=second)
         if self.repeats and together.play != self.trial.play:
             alone = [trials.trial(supply, supply.first, self.spaces).play for _ in range(2)]
