@@ -1,6 +1,7 @@
 """An agent that finds its own discount, for a task that nobody has tuned for.
 
-Its memory is a GRU, which counts and tracks, with attention beside it, which looks things up.
+It has a memory for each kind of need: a GRU tracks a running state, attention looks things up,
+sums count, and notes keep what came of each action.
 
 No one discount suits all tasks. Where each answer is paid at once, looking ahead only adds noise;
 where a choice is paid much later, nothing else will do. So it learns several sets of Q-values on
@@ -8,28 +9,26 @@ one network, each with its own discount and length of credit. They take turns to
 that earns most leads: it plays most episodes, and it is the one that is graded.
 """
 
-from typing import Any
+import math
 
 import numpy as np
 
 from agt_gru import cell
 from core import Array
 from memorylab.heads import Head, ManyHeadedAgent
-from memorylab.layers import Net, Tensor
+from memorylab.layers import Net, Tensor, tally
 from memorylab.layers.clock import Clock
-from memorylab.settings import AttentionSettings
+from memorylab.settings import AutoSettings
 
 
 class Agent(ManyHeadedAgent):
-    Settings = AttentionSettings
-
     @staticmethod
-    def heads(settings: AttentionSettings) -> list[Head]:
+    def heads(settings: AutoSettings) -> list[Head]:
         return [
-            Head(gamma=0, trace=0, cut_traces=True),  # the next reward alone
-            Head(gamma=0.8, trace=0.8, cut_traces=True),  # the next few
-            Head(settings.gamma, settings.trace, settings.cut_traces),
-            Head(gamma=1, trace=1, cut_traces=False),  # all that really followed (Monte Carlo)
+            Head(gamma=0, trace=0),  # the next reward alone
+            Head(gamma=0.8, trace=0.8),  # the next few
+            Head(settings.gamma, settings.trace, 0 if settings.cut_traces else math.inf),
+            Head(1, 1, settings.trace_slack),  # all that really followed, up to a clear mistake
         ]
 
     @staticmethod
@@ -43,32 +42,27 @@ class Agent(ManyHeadedAgent):
         units, span = settings.memory_units, settings.attention_span
         features = net.encode(x)  # [N, F]
         h = net.recur(cell, net.join(features, x), gates=("keep", "reset", "new"))  # [N, M]
-        time = net.remember(Clock(hands=12, slowest=4 * span), x)  # [N, 24]
-        features = net.join(features, net.norm(h), time)
+        plain = net.join(features, net.norm(h))
+        rich = net.join(plain, net.remember(Clock(hands=12, slowest=4 * span), x))
         for _ in range(settings.attention_layers):
-            found = net.attend(features, settings.attention_heads, units, span)  # [N, M]
-            features = net.join(features, net.norm(found))
-        return net.head(features, sets=len(Agent.heads(settings)))  # [N, heads * A]
+            found = net.attend(rich, settings.attention_heads, units, span)  # [N, M]
+            rich = net.join(rich, net.norm(found))
+        if settings.count_units:
+            rich = net.join(rich, tally.counts(net, x, settings.count_units, settings.usual_length))
+        notes = tally.notes(net, x, features, settings.action_notes)  # each [N, A]
+        if net.actions <= 64:  # with more, they would be most of the network
+            rich = net.join(rich, *notes)
+        if (
+            settings.input_shortcut
+        ):  # for inputs that speak of one action each, as a board's cells do
+            notes.append(net.dense("shortcut", x, net.actions, gain=0.3))
+        if not settings.far_layers:
+            return net.head(rich, 4, notes)
 
-    @classmethod
-    def defaults(cls, episode_length: int, inputs: int) -> dict[str, Any]:
-        usual = super().defaults(episode_length, inputs)
-        batch_size = max(1024, usual["batch_size"])
-        return usual | {
-            "steps": max(1_500_000, usual["steps"]),
-            "anneal_steps": max(1_000_000, usual["anneal_steps"]),
-            "stop_when_flat": True,
-            "copies": 40,
-            "epsilon_start": 0.7,
-            "epsilon_end": 0.1,
-            "epsilon_spread": 1 / episode_length,
-            "learning_rate": 0.005,
-            "head_layers": (128,),
-            "dueling": None,
-            "batch_size": batch_size,
-            "train_interval": batch_size // 4,
-            "target_network": False,
-            "short_memories": 0.5,
-            # Attention costs time for each step that it sees, so in long episodes it sees few.
-            "attention_span": episode_length + 1 if episode_length < 256 else 32,
-        }
+        # Heads that look far ahead have noisy targets, and `rich` would let them learn the noise by
+        # heart. So they get the GRU, the time, and the first head's forecast of each reward.
+        near = net.head(rich, 2, notes)  # [N, 2 A]
+        forecast = net.frozen(near[:, : net.actions])
+        plain = net.join(plain, tally.elapsed(net, x, settings.usual_length))
+        far = net.head(plain, 2, [forecast], settings.far_layers, name="far.")
+        return net.join(near, far)  # [N, heads * A]

@@ -34,7 +34,8 @@ class Agent(DeepAgent):
         """G, from the Q-values [T, B, A] of the network and of its slow copy (the target)."""
         # V(s) = Q_target(s, argmax Q(s, .)). In double Q-learning one network picks the action and
         # the other values it, so that an estimate which is high by luck does not confirm itself.
-        best = best_action(online_q if settings.double else target_q, batch.legal)  # [T, B]
+        picking_q = online_q if settings.double else target_q
+        best = best_action(picking_q, batch.legal)  # [T, B]
         value = pick(target_q, best)  # [T, B]
 
         # The table's target: G = r + gamma * V(s').
@@ -47,10 +48,11 @@ class Agent(DeepAgent):
         # The lambda-return also believes what really followed:
         #     G <- G + gamma * trace * (G' - V(s')),  where G' is the next move's target.
         # What followed an exploring action says nothing about the best play, so the trace is cut
-        # there (Watkins's Q(lambda)).
+        # there (Watkins's Q(lambda)), unless that action was within `trace_slack` of the best.
         goes_on = batch.moved  # [T, B]
         if settings.cut_traces:
-            goes_on = goes_on & (batch.action == best)
+            regret = pick(picking_q, best) - pick(picking_q, batch.action)
+            goes_on = goes_on & (regret <= settings.trace_slack)
         trace = tf.where(goes_on[1:], settings.trace, 0.0)  # [T - 1, B]
         returns = lambda_returns(returns, discount * trace, value[1:], settings.n_step)
 

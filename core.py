@@ -205,6 +205,11 @@ class Agent(ABC):
         """Settings that suit episodes of this length, and this many input numbers."""
         return {}
 
+    @classmethod
+    def defaults_for(cls, problem: Any) -> dict[str, Any]:
+        """The same, for an agent that must know more of its memorylab.tasks.problem.Problem."""
+        return cls.defaults(problem.episode_length, len(problem.spaces.levels))
+
     def q_values(self, inputs: Array, memory: Array) -> tuple[Array, Array]:
         """Q-values [N, A] and the next memory [N, M], which may be `memory` written over."""
         raise NotImplementedError(f"{type(self).__module__} has no Q-values")

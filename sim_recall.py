@@ -14,7 +14,7 @@ def preset(kind: str, task: Chain | TMaze) -> dict[str, Any]:
     episode = task.horizon
     settings: dict[str, Any] = {
         "stop_when_solved": True,
-        "eval_interval": max(1000, 50 * task.delay),
+        "eval_interval": min(max(1000, 50 * task.delay), 150_000),
     }
     if kind != "recurrent":  # these cannot solve it, so they get just enough to show that
         return settings | {"steps": max(20_000, 500 * task.delay), "anneal_steps": 400 * episode}

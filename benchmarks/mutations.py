@@ -19,7 +19,7 @@ MUTATIONS = {
         ("if settings.double", "if not settings.double", UPDATES, "targets"),
         ("returns - settings.gap", "returns + settings.gap", UPDATES, "targets"),
         ("0.0, settings.gamma", "settings.gamma, settings.gamma", UPDATES, "targets"),
-        ("batch.action == best", "batch.action != best", UPDATES, "targets"),
+        ("regret <= settings", "regret > settings", UPDATES, "targets"),
         ("goes_on[1:]", "goes_on[:-1]", UPDATES, "targets"),
         ("+ discount * value[1:]", "+ discount * value[:-1]", UPDATES, "targets"),
         ("value = pick(target_q", "value = pick(online_q", UPDATES, "targets"),
@@ -44,7 +44,7 @@ MUTATIONS = {
     ],
     "memorylab/acting/exploration.py": [
         ("~holding & (coin < epsilon)", "~holding & (coin > epsilon)", OPTIONS, "hold"),
-        ("np.where(rare, 1, self.shares)", "self.shares", UPDATES, "rare"),
+        ("np.where(rare, self.rare_shares, self.shares)", "self.shares", UPDATES, "rare"),
         (" / np.sqrt(self.tries)", "", OPTIONS, "gumbel"),
     ],
     "memorylab/acting/rollout.py": [

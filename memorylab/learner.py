@@ -37,6 +37,7 @@ class RecurrentAgent(NetworkAgent):
             "epsilon_start": 0.5,
             "epsilon_end": 0.2,
             "epsilon_spread": min(0.02, length**-2),  # some copies get through with no slip
+            "ending_weight": max(1, (length // 1000) ** 2),  # or the other moves would drown it
             "hold": 4 * length,
             "last_action": True,  # having none also marks the start of an episode
         }

@@ -1,13 +1,18 @@
 """Several discounts at once, and how the agent settles on one."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import QUIET, Scripted, build, learned, sim
+from helpers import QUIET, Moves, Scripted, build, learned, sim
 
 import memorylab
 from core import Env
-from memorylab.acting.contest import Contest
+from memorylab.acting.contest import KINDS, Contest
+from memorylab.layers import tally
+from memorylab.layers.numpy_net import NumpyNet
+from memorylab.training.trainer import Trainer
 
 SMALL = {
     "layers": 16,
@@ -22,12 +27,73 @@ def test_each_head_has_its_own_targets_and_they_end_at_the_limit():
     """Three rewards of 1 and then the limit, with a network that says 0."""
     env = Scripted(length=3, ends=False, actions=spaces.Discrete(1))
     agent = learned("auto", env, 1200, gamma=0.5, trace=1, warmup=10**9, **SMALL, **QUIET).agent
-    agent.weights["online"][:] = 0
+    agent.weights["online"][:] = agent.weights["target"][:] = 0
     agent.scaling.scale = np.float32([1, 2, 4, 8])
     batch, _ = agent.replay.sample(1, 3, np.random.default_rng(0))
     targets = agent.differentiate(batch).targets[:, 0] * agent.scaling.scale  # [T, heads]
     expected = [[1, 1, 1], [1 + 0.64 * 1.64, 1.64, 1], [1.75, 1.5, 1], [3, 2, 1]]
     assert pytest.approx(np.array(expected)) == targets.T
+
+
+def test_no_target_passes_twice_what_an_episode_has_had_at_stake():
+    env = Scripted(length=3, actions=spaces.Discrete(1))
+    agent = learned("auto", env, 1200, warmup=10**9, **SMALL, **QUIET).agent
+    agent.layers["target"]["far.q.bias"][:] = 1000
+    batch, _ = agent.replay.sample(1, 3, np.random.default_rng(0))
+    assert (agent.differentiate(batch).targets * agent.scaling.scale).max() == 6
+
+
+def test_a_new_scale_leaves_each_heads_values_as_they_were():
+    agent = build("auto", "tmaze10", **SMALL).agent
+    agent.weights["average"] += agent.rng.normal(0, 0.2, len(agent.weights["average"]))
+
+    def q():
+        return agent.all_q_values(agent.inputs.blank(1), np.zeros((1, agent.memory_size), "f"))[0]
+
+    before, factor = q(), np.float32([1, 2, 4, 8])
+    agent.undo_rescaling(factor)
+    agent.scaling.scale = agent.scaling.scale * factor
+    assert q() == pytest.approx(before, rel=1e-4)
+
+
+def test_notes_and_counts_hold_what_came_of_each_action():
+    weights = {"outcome": np.float32([[10]]), "outcome.bias": np.float32([0])}
+    weights |= {"count": np.float32([[1]])}
+    weights |= {"count.bias": np.float32([0])}
+    settings, memory = SimpleNamespace(last_action=True), np.zeros((1, 7), "f")
+    for seen, action in (5, None), (1, 0), (2, 0), (4, 2):
+        x = np.float32([[seen, *(np.arange(3) == action) - 0.3]])  # centred, as inputs are
+        net = NumpyNet(settings, 3, weights, memory)
+        tried, outcome = tally.notes(net, x, x[:, :1], 2)
+        count = tally.counts(net, x, 1, steps=100)
+    assert tried[0] / 2 == pytest.approx([2 / 3, 0, 1 / 2])
+    assert outcome[0] / 2 == pytest.approx([30 / 3, 0, 40 / 2])
+    assert count[0] == pytest.approx([4 * np.tanh(12 / 10 / 4)])
+
+
+def test_a_poor_heads_long_episodes_do_not_take_the_leaders_time():
+    """The leader's episodes last 1 step and the others' 50. Those get a quarter of the time."""
+    env = Scripted(pay=lambda env, action: setattr(env, "length", 50 if action else 1) or 0.0)
+    run = build("auto", env, warmup=10**9, epsilon=0, leading_head=0, **SMALL, **QUIET)
+    prefers = np.float32([[1, 0], [0, 1], [0, 1], [0, 1]])
+    run.agent.all_q_values = lambda inputs, memory: (np.tile(prefers, (len(inputs), 1, 1)), memory)
+    Trainer(run, [moves := Moves()]).train(20_000)
+    assert 0.15 < moves["action"].mean() < 0.3
+
+
+@pytest.mark.parametrize(
+    ("pay", "kind"),
+    [
+        (lambda env, action: env.np_random.random(), "steady"),  # nothing is lost by exploring
+        (lambda env, action: 0.0, "held"),  # nothing is found
+        (lambda env, action: -float(action), "sparing"),  # every slip costs
+    ],
+)
+def test_the_kind_of_exploring_follows_the_returns(pay, kind):
+    run = build("qnet", Scripted(pay=pay, length=40), warmup=10**9, hold=40, **QUIET)
+    run.agent.training_q_values = lambda inputs, memory: (np.eye(2)[0 * inputs[:, 0]], memory)
+    (trainer := Trainer(run)).train(40_000)
+    assert KINDS[trainer.explorer.kind] == kind
 
 
 @pytest.mark.parametrize(("rival", "leader"), [([2, 3] * 4, 1), ([-9, 12] * 4, 0), ([5], 0)])
@@ -56,7 +122,7 @@ class Patience(Env):
 
 
 def test_it_finds_the_discount_that_a_late_reward_needs_and_says_so():
-    given = SMALL | {"gamma": 0.5, "steps": 12_000, "attention_span": 4, "epsilon_start": 0.3}
+    given = SMALL | {"gamma": 0.5, "steps": 20_000, "attention_span": 4, "stop_when_flat": False}
     result = memorylab.train("auto", Patience(), **given)
     assert (result["return"], result["solved"], result["settled"]["gamma"]) == (10, True, 1)
     assert "settled   on gamma=1" in result.verdict
@@ -78,6 +144,23 @@ def test_a_level_curve_stops_only_after_the_schedules():
         "anneal_steps": 10_000,
     }
     assert 10_000 <= learned("q", noise, **given).steps < 20_000
+
+
+def test_evaluations_thin_out():
+    run = learned("q", Scripted(), 8000, eval_interval=500, eval_spacing=0.5, eval_episodes=1)
+    assert [row["steps"] for row in run.history] == [0, 500, 1000, 1500, 2250, 3400, 5100, 7650]
+
+
+def test_a_grids_codes_become_flags_and_a_new_code_stays_itself():
+    def see(env):
+        return np.uint8([[[1, 0], [1, 0]], [[2, 0], [(2, 5, 2, 6)[env.t % 4], 0]]])
+
+    env = Scripted(see=see, length=8, space=spaces.Box(0, 255, (2, 2, 2), np.uint8))
+    inputs = build("qnet", env).agent.inputs
+    assert inputs.flags == [(place, code) for code in (5, 6) for place in (0, 2, 4, 6)]
+    numbers = [6, 0, 9, 0, 5, 5, 1, 0]
+    assert inputs.one_hot(np.array(numbers)).tolist() == [0, 0, 1, 0, 1, 0, 0, 0, *numbers]
+    assert build("qnet", env, code_flags=False).agent.inputs.width == 8
 
 
 def test_attention_sees_just_its_span():

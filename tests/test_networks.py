@@ -11,7 +11,9 @@ from networks import AGENTS, GATES, agent_of, around, ignores_recalled
 import memorylab
 import agt_qnet
 from memorylab import catalog
+from memorylab.layers import Net
 from memorylab.layers.startup import tf
+from memorylab.layers.tensorflow_net import TensorFlowNet
 from memorylab.settings import NetworkSettings, setting
 from memorylab.show import export
 
@@ -44,6 +46,7 @@ OTHER_SETTINGS = [
     ("agt_transformer", {"attention_span": 3, "attention_layers": 2, "memory_units": 5}),
     ("agt_transformer", {"attention_span": 2, "sequence_length": 3, "xla": True}),
     ("agt_transformer", {"attention_span": 20, "sequence_length": 2}),
+    ("agt_auto", {"sequence_length": 3, "last_action": True}),
     ("own_memories", {"sequence_length": 2, "last_action": True}),
 ]
 
@@ -79,8 +82,16 @@ def test_step_sequence_and_export_agree(name, given, install, visit):
     assert page.errors == []
 
 
+def test_no_gradient_passes_what_is_frozen(install):
+    run, batch = shaken(install(agent_of(lambda net, x: net.head(net.frozen(net.encode(x))))))
+    gradients = run.agent.shapes.views(run.agent.differentiate(batch).gradient)
+    assert gradients["head0"].any()
+    assert not gradients["layer0"].any()
+
+
 @pytest.mark.parametrize("name", AGENTS)
-def test_every_weights_gradient_matches_finite_differences(name, install):
+def test_every_weights_gradient_matches_finite_differences(name, install, monkeypatch):
+    monkeypatch.setattr(TensorFlowNet, "frozen", Net.frozen)
     # With no double Q-learning and no cuts, the targets do not move with the weights.
     run, batch = shaken(install(AGENTS[name]), activation="tanh", double=False, target_network=True)
     agent, weights = run.agent, run.agent.weights["online"].copy()

@@ -9,7 +9,11 @@ from helpers import ROOT, checkpoint, sim
 
 import memorylab
 
-RECORDED = json.loads((ROOT / "tests/format1/q_values.json").read_text())
+RECORDED = {
+    (file.parent.name, run): recorded
+    for file in sorted(ROOT.glob("tests/format*/q_values.json"))
+    for run, recorded in json.loads(file.read_text()).items()
+}
 
 
 def q_values(folder, observations):
@@ -17,10 +21,10 @@ def q_values(folder, observations):
     return np.array([policy.q_values(observation) for observation in observations])
 
 
-@pytest.mark.parametrize("run", RECORDED)
-def test_a_run_of_format_1_plays_and_goes_on_as_it_did(run):
-    shutil.copytree(ROOT / "tests/format1", "moved here")
-    folder, recorded = f"moved here/{run}", RECORDED[run]
+@pytest.mark.parametrize(("version", "run"), RECORDED)
+def test_an_old_run_plays_and_goes_on_as_it_did(version, run):
+    shutil.copytree(ROOT / "tests" / version, "moved here")
+    folder, recorded = f"moved here/{run}", RECORDED[version, run]
     assert q_values(folder, recorded["observations"]) == pytest.approx(
         np.array(recorded["q"]), abs=1e-5
     )
@@ -31,7 +35,8 @@ def test_a_run_of_format_1_plays_and_goes_on_as_it_did(run):
     assert sim(line, "E", "--config", f"{folder}/settings.toml").json["steps"] == steps
     assert sim(line, "G").status == 0
     assert sim(line, "M", "--steps", 200).json["steps"] == steps + 200
-    if later := recorded.get("q_after_200_more_steps"):  # an outside task begins new episodes
+    # Not on an outside task, which begins new episodes, or for auto, which explores differently.
+    if later := recorded.get("q_after_200_more_steps"):
         assert q_values(folder, recorded["observations"]) == pytest.approx(
             np.array(later), abs=0.01
         )

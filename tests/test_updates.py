@@ -54,6 +54,8 @@ PLAIN = {"trace": 1, "cut_traces": False}
         (PLAIN | {"n_step": 2}, {}, [1 + 13.5, 2 + 19, 38]),
         (PLAIN | {"trace": 0.5}, {}, [1 + (30 + 24) / 4, 2 + (50 + 38) / 4, 38]),
         ({"trace": 1}, {}, [1 + 13.5, 27, 38]),  # cut where the third move explores
+        ({"trace": 1, "trace_slack": 0.9}, {}, [1 + 13.5, 27, 38]),  # which is 1 below the best
+        ({"trace": 1, "trace_slack": 1}, {}, [1 + 10.5, 2 + 19, 38]),
         (PLAIN, {"moved": [True, True, False, False]}, [1 + 13.5, 27, 38]),  # truncated at state 2
     ],
     ids=str,
@@ -74,6 +76,12 @@ def test_the_loss_and_its_gradient(huber, losses, slopes):
     assert result.loss == pytest.approx(weights @ losses)
     gradient = agent.shapes.views(result.gradient)["q"]
     assert gradient.T.tolist() == [[*(-weights * slopes), 0], [0, 0, 0, 0]]
+
+
+def test_an_ending_can_count_for_more():
+    run = learned("gru", Scripted(length=3), 600, warmup=10**9, ending_weight=8, **QUIET)
+    batch, _ = run.agent.replay.sample(1, 3, np.random.default_rng(0))
+    assert batch.weight.ravel() == pytest.approx([0.1, 0.1, 0.8, 0])
 
 
 def test_hubers_threshold_is_in_the_tasks_units():

@@ -41,7 +41,9 @@ class QExplorer(Explorer):
         self.tries = np.ones(agent.inputs.actions)
         self.seen = Moments(agent.inputs.size)
         # One slip can spoil a long episode, so each copy gets a smaller share of epsilon.
-        self.shares = self.settings.epsilon_spread ** np.linspace(0, 1, copies)
+        self.spread = self.settings.epsilon_spread if self.settings.spreads else 1
+        self.shares = self.spread ** np.linspace(0, 1, copies)
+        self.rare_shares = np.ones(copies)
         self.heeds_rare = self.settings.spreads and self.settings.rare_inputs
 
     def end_round(self, moves: Step, steps: int) -> None:
@@ -64,14 +66,21 @@ class QExplorer(Explorer):
 
         epsilon, let_go = settings.epsilon_at(self.steps), age == 0
         if self.heeds_rare:  # where something unusual is in sight, a choice is likely to matter
-            rare = self.seen.rare(inputs)
-            epsilon, let_go = epsilon * np.where(rare, 1, self.shares), let_go | rare
-        elif settings.spreads:
+            rare = self.is_rare(inputs, age)
+            epsilon, let_go = epsilon * np.where(rare, self.rare_shares, self.shares), let_go | rare
+        else:
             epsilon = epsilon * self.shares
         if settings.policy == "epsilon_greedy":
             return self.epsilon_greedy(q, legal, let_go, epsilon)
         odds = chances(settings.policy, q, legal, epsilon, temperature, settings.boltzmann_clip)
         return draw(odds, self.rng)
+
+    def is_rare(self, inputs: Array, age: Array) -> Array:
+        return self.seen.rare(inputs)
+
+    def pick(self, q: Array, legal: Array, noise: Array, explores: Array) -> Array:
+        """Any legal action where a copy explores, and else a best one. `noise` [N, A] decides."""
+        return best(noise, np.where(explores[:, None], legal, greedy(q, legal)))
 
     def epsilon_greedy(self, q: Array, legal: Array, let_go: Array, epsilon: Array) -> Array:
         """With `hold`, a random action lasts a while (ez-greedy: Dabney et al. 2021).
@@ -79,13 +88,13 @@ class QExplorer(Explorer):
         Single random steps get d cells down a corridor about once in 2^d tries. Held ones last
         1 to 10 steps as often as 10 to 100, so they get there however far it is.
         """
-        noise = self.rng.random(q.shape)  # picks among the legal actions, or among ties
+        noise = self.rng.random(q.shape)
         coin, luck = self.rng.random((2, len(q)))
         if self.settings.hold == 1:
-            return best(noise, np.where((coin < epsilon)[:, None], legal, greedy(q, legal)))
+            return self.pick(q, legal, noise, coin < epsilon)
         holding = (self.held_for > 0) & ~let_go & legal[np.arange(len(q)), self.held]
         explores = ~holding & (coin < epsilon)
-        fresh = best(noise, np.where(explores[:, None], legal, greedy(q, legal)))
+        fresh = self.pick(q, legal, noise, explores)
         length = ((self.longest_hold + 1) ** luck).astype(int)
         self.held_for = np.where(holding, self.held_for - 1, explores * (length - 1))
         self.held = np.where(holding, self.held, fresh)

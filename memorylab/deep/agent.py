@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from core import Agent, Array, Rng, Saved, Step
+from memorylab.acting.contest import KindsContest
 from memorylab.deep import gradients
 from memorylab.deep.optimizers import OPTIMIZERS, Sgd
 from memorylab.deep.replay import Batch, Replay, room_for
 from memorylab.deep.scaling import Scaling
-from memorylab.layers import OUTPUT, Net, Network, Tensor, q_of, startup
+from memorylab.layers import Net, Network, Tensor, is_output, q_of, startup
 from memorylab.layers.numpy_net import NumpyNet, Unchanging
 from memorylab.layers.sketch import Sketch
 from memorylab.settings import MAX_BYTES, NetworkSettings
@@ -114,6 +115,10 @@ class DeepAgent(Agent):
         outputs, memory = self.outputs(self.layers["online"], inputs, memory)
         return outputs * self.scaling.scale, memory
 
+    def explorer(self, rng: Rng) -> KindsContest | None:
+        competes = self.settings.exploring_contest and self.settings.may_compete
+        return KindsContest(self, rng) if competes else None
+
     def as_one_network(self) -> tuple[Network, Saved]:
         """What the export is made from."""
         return self.network, self.get_weights()
@@ -146,7 +151,10 @@ class DeepAgent(Agent):
         while self.owed >= cost:
             self.owed -= cost
             if drawn := self.replay.sample(count, length, self.rng):
-                figures = self.update(*drawn, settings.rate_at(steps))
+                batch, starts = drawn
+                if length < self.replay.stride:  # so all begin an episode, which is less work
+                    batch = batch._replace(memory=batch.memory[:, :0])
+                figures = self.update(batch, starts, settings.rate_at(steps))
         every = settings.target_update
         if every >= 1 and steps // every > self.steps // every:
             self.weights["target"][:] = self.weights["online"]
@@ -156,16 +164,17 @@ class DeepAgent(Agent):
     def undo_rescaling(self, factor: Array) -> None:
         """Q-values are now `factor` times the outputs, so divide the last layer by it.
 
+        Several last layers share the sets of Q-values evenly, in order.
         A large drop comes with a first, tiny reward. The layer is then still random, and is
         better left to shrink with the scale.
         """
-        for layers in self.layers.values():
-            for name in {OUTPUT, f"{OUTPUT}.bias"} & set(layers):
-                columns = layers[name].shape[-1] // self.sets
-                layers[name] *= np.minimum(1 / factor, 2).repeat(columns)
-        if (
-            factor.max() > 2
-        ):  # gradients shrink as much, so the optimizer's averages are out of date
+        last = [name for name in self.shapes.names if is_output(name) and "bias" not in name]
+        for name, own in zip(last, np.array_split(factor.ravel(), len(last) or 1), strict=False):
+            for layers in self.layers.values():
+                for part in {name, f"{name}.bias"} & set(layers):
+                    columns = layers[part].shape[-1] // len(own)
+                    layers[part] *= np.minimum(1 / own, 2).repeat(columns)
+        if factor.max() > 2:  # gradients shrink as much, so the optimizer's averages are stale
             self.optimizer.state = {"count": 0}
 
     def differentiate(self, batch: Batch, seed: int = 0) -> gradients.Result:
@@ -243,7 +252,7 @@ class DeepAgent(Agent):
         self.scaling.set_weights(weights)
         self.optimizer = OPTIMIZERS[self.settings.optimizer](self.shapes)
 
-    COUNTERS = ("longest", "owed", "steps", "updates")
+    COUNTERS: tuple[str, ...] = ("longest", "owed", "steps", "updates")
 
     def get_state(self) -> Saved:
         return {

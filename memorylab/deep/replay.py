@@ -30,6 +30,7 @@ class Batch(NamedTuple):
     weight: Array  # [T, B], the row's share of the loss; they add up to 1
     scale: Array = np.ones(())  # rewards and Q-values are given in units of this
     emphasis: Array = np.ones(())  # with several sets of Q-values, each one's share of the loss
+    bound: Array = np.array(np.inf)  # on the size of a value, in the task's units
 
 
 def room_for(moves: int, inputs: int) -> int:
@@ -144,6 +145,8 @@ class Replay:
         if not settings.replay:
             taught &= place >= self.fresh[copy]
         weight = taught * correction
+        if settings.ending_weight != 1:
+            weight *= np.where(tape["terminated"].take(rows), settings.ending_weight, 1)
         batch = Batch(
             memory=self.memories[start // self.stride % len(self.memories), copy],
             first=tape["age"].take(rows) == 0,

@@ -79,7 +79,7 @@ def new_run(request: Request, seed: int) -> Run:
             early = config.build(kind.Settings, {key: for_agent[key] for key in keys})
             problem.configure(early.task_step_cap, early.copies if "copies" in keys else None)
         values: Saved = {"gamma": AtLeast(kind.Settings.model_fields["gamma"].default)}
-        values |= kind.defaults(problem.episode_length, len(problem.spaces.levels))
+        values |= kind.defaults_for(problem)
         if request.preset:
             values |= request.preset(kind.kind, env or problem)
         values |= {"copies": 1} if problem.single else {}

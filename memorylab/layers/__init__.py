@@ -28,6 +28,11 @@ LAGS = "lags"  # and of attention's bias for each head and lag
 LAG_GAIN = 10  # scores must move far to single out one step, and so their bias learns faster
 
 
+def is_output(name: str) -> bool:
+    """Whether these are the weights or the bias of a last layer."""
+    return name.removesuffix(".bias").rpartition(".")[2] == OUTPUT
+
+
 def q_of(outputs: Any) -> Tensor:
     """The Q-values among a network's outputs."""
     return outputs[0] if isinstance(outputs, tuple) else outputs
@@ -130,6 +135,10 @@ class Net(ABC):
         """Dropout, which acts only while learning, and not inside a memory's step."""
         return x
 
+    def frozen(self, x: Tensor) -> Tensor:
+        """The same numbers, but no gradient flows back through them."""
+        return x
+
     # What is built from those
 
     def sigmoid(self, x: Tensor) -> Tensor:
@@ -167,12 +176,30 @@ class Net(ABC):
         """The first dense layers: features of the present input."""
         return self.stack("layer", x, self.settings.layers)
 
-    def head(self, x: Tensor, sets: int = 1) -> Tensor:
-        """The last dense layers: one Q-value for each action, or several such sets side by side."""
+    def head(
+        self,
+        x: Tensor,
+        sets: int = 1,
+        notes: Sequence[Tensor] = (),
+        layers: Sequence[int] | None = None,
+        name: str = "",
+    ) -> Tensor:
+        """The last dense layers: one Q-value for each action, or several such sets side by side.
+
+        `notes`, each [N, A], are added with weights that depend on x but not on the action. So
+        what is learned about one action holds for all. A second head needs a `name`, such as "b.".
+        """
         width = self.actions + bool(self.settings.dueling)
-        x = self.stack("head", x, self.settings.head_layers)
-        x = self.dense(OUTPUT, x, sets * width, gain=0.01)
-        return self.duel(x) if sets == 1 else self.join(*map(self.duel, self.split(x, sets)))
+        x = self.stack(f"{name}head", x, self.settings.head_layers if layers is None else layers)
+        x = self.dense(name + OUTPUT, x, sets * (width + len(notes)), gain=0.01)
+
+        def q_values(x: Tensor) -> Tensor:
+            q = self.duel(x[:, :width] if notes else x)
+            for column, note in enumerate(notes, width):
+                q = q + note * x[:, column : column + 1]
+            return q
+
+        return q_values(x) if sets == 1 else self.join(*map(q_values, self.split(x, sets)))
 
     def duel(self, x: Tensor) -> Tensor:
         """From a value V and advantages A to Q = V + A - (mean A, max A or 0), if dueling is on."""

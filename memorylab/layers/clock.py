@@ -22,7 +22,7 @@ class Clock(Memory):
     """The step number t as cos(w t) and sin(w t), with periods from 3 steps to `slowest`."""
 
     def __init__(self, hands: int, slowest: float) -> None:
-        self.angles = 2 * np.pi / np.geomspace(3, slowest, hands)
+        self.angles = 2 * np.pi / (3 * (slowest / 3) ** (np.arange(hands) / max(hands - 1, 1)))
         self.size, self.first = 2 * hands, np.repeat([1.0, 0], hands)
 
     def step(self, net: Net, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,13 +10,13 @@ from core import Array, Rng
 from memorylab.layers import (
     FUNCTIONS,
     LAGS,
-    OUTPUT,
     AttentionShape,
     Cell,
     Draw,
     Memory,
     Network,
     Tensor,
+    is_output,
     q_of,
 )
 from memorylab.layers.symbols import Symbol, SymbolNet, refuse
@@ -175,7 +175,7 @@ class Sketch(SymbolNet):
             if values.ndim == 2:
                 normal = rng.standard_normal(values.shape, np.float32)
                 values[:] = normal * self.gains[name] / len(values) ** 0.5
-            elif name != f"{OUTPUT}.bias":
+            elif not is_output(name):
                 values[:] = rng.standard_normal(values.shape, np.float32) * 0.3
         for name, draw in self.draws.items():
             weights[name][:] = draw(rng, span)

@@ -69,6 +69,9 @@ class TensorFlowNet(Net):
         self.seed += [0, 1]
         return tf.nn.experimental.stateless_dropout(x, self.settings.dropout, self.seed)
 
+    def frozen(self, x: Tensor) -> Tensor:
+        return tf.stop_gradient(x)
+
     def next_state(self, size: int) -> Tensor:
         """None if every sequence begins with an episode."""
         state, self.unread = self.unread[:, :size], self.unread[:, size:]

@@ -122,6 +122,7 @@ class AgentSettings(Settings):
 
     window_crosses_episodes: bool = meeting(False, "while learning, keep the window at an ending")
     last_action: bool = meeting(False, "add the previous action to the input", fixed=True)
+    code_flags: bool = meeting(True, "give networks a flag for each code in a grid", fixed=True)
     action_repeat: int = meeting(1, "task steps for each chosen action", fixed=True, ge=1, le=1000)
     random_starts: int = meeting(0, "begin with 0 to n-1 unrecorded steps", ge=0, le=MAX_EPISODE)
     max_episode_steps: int | None = meeting(
@@ -132,6 +133,7 @@ class AgentSettings(Settings):
     test_epsilon: Share = grading(0.05, "the test policy's epsilon")
     test_temperature: Positive = grading(1, "the test policy's tau")
     eval_interval: Steps = setting(5000, "steps between evaluations", "grading")
+    eval_spacing: Share = setting(0, "and at least this share of the steps so far", "grading")
     eval_episodes: int = grading(
         200, "episodes in each, unless starts are listed", playing=False, ge=1, le=10_000
     )
@@ -235,13 +237,17 @@ class NetworkSettings(AgentSettings):
     dueling: Literal["avg", "max", "naive"] | None = network("avg", "Q = V + A - mean, max or 0")
     rescale: bool = network(True, "bring inputs and values to a common scale")
 
+    exploring_contest: bool = exploring(False, "steady, sparing and held exploring compete")
+
     double: bool = target(True, "the online network picks the next action, the target values it")
     target_network: bool = target(True, "take targets from a slow copy of the network")
     target_update: Positive = target(0.3, "under 1: blend per update; else steps between copies")
     n_step: Count | None = target(16, "most rewards in one target")
     trace: Share = target(0.95, "lambda: how much each further reward counts")
     cut_traces: bool = target(True, "end a target at an exploring action, which keeps Q true")
+    trace_slack: float = target(0, "unless it is this near the best, in units of Q's size", ge=0)
     gap: float = target(0, "advantage learning: widen the best action's lead", ge=0, lt=1)
+    ending_weight: Positive = target(1, "how much an episode's last move counts in the loss")
     huber: Positive | None = target(None, "errors beyond this count linearly; none squares all")
 
     optimizer: Literal["adam", "sgd", "rmsprop", "soap"] = updating(
@@ -271,11 +277,17 @@ class NetworkSettings(AgentSettings):
     def unused(self) -> dict[str, str]:
         return super().unused() | idle(
             (not self.target_network, "target_network is off", "target_update double"),
+            (not self.may_compete, "exploring has only one kind", "exploring_contest"),
             (not self.replay, "replay is off", "replay_size prioritized"),
             (not self.prioritized, "prioritized is off", "priority_alpha priority_beta"),
             (self.n_step == 1, "n_step is 1", "trace cut_traces"),
             (self.trace == 0, "trace is 0", "cut_traces"),
+            (not self.cut_traces, "cut_traces is off", "trace_slack"),
         )
+
+    @property
+    def may_compete(self) -> bool:
+        return self.spreads and self.policy == "epsilon_greedy"
 
     @property
     def lookahead(self) -> int:
@@ -300,8 +312,29 @@ class RecurrentSettings(NetworkSettings):
 
 
 class AttentionSettings(RecurrentSettings):
-    """For transformer and auto."""
+    """For transformer."""
 
     attention_span: int = network(256, "latest steps that attention sees", ge=1, le=1024)
     attention_layers: int = network(1, "layers of attention", ge=1, le=8)
     attention_heads: int = network(2, "heads in each, which share memory_units", ge=1, le=16)
+
+
+class AutoSettings(AttentionSettings):
+    """For auto."""
+
+    gamma: Share = basic(0.97, "discount for each step", objective=True)
+    trace_slack: float = target(0.05, "unless it is this near the best, in units of Q's size", ge=0)
+    leading_head: int | None = target(None, "0 to 3: keep that head in the lead", ge=0, le=3)
+    attention_layers: int = network(1, "layers of attention", ge=0, le=8)
+    count_units: int = network(32, "running sums of the inputs", ge=0, le=MAX_UNITS)
+    usual_length: Steps = network(100, "episode length that those are scaled for")
+    action_notes: int = network(3, "numbers kept on what came of each action", ge=0, le=16)
+    input_shortcut: bool = network(True, "a linear layer straight from inputs to Q-values")
+    far_layers: Many[Units] = network((64,), "head_layers of heads that look ahead", max_length=16)
+
+    def unused(self) -> dict[str, str]:
+        return super().unused() | idle(
+            (True, "in auto they always compete", "exploring_contest"),
+            (not self.last_action, "last_action is off", "action_notes"),
+            (not self.attention_layers, "attention_layers is 0", "attention_heads"),
+        )

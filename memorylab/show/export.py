@@ -118,7 +118,9 @@ def about(run: Run) -> dict[str, Any]:
             "of `observation`, with discrete numbers counted from `lowest`; then the index of the "
             "last action, if `lastAction`. Before an episode, numbers are 0, or -1 where discrete. "
             "A model takes number i one-hot over levels[i] (-1 is all zeros), or as it is where "
-            "levels[i] is 0. With a memory it takes and returns that too: start it at zeros. "
+            "levels[i] is 0. Before those comes a number for each [i, value] in `flags`: 1 if "
+            "number i has that value, else 0. "
+            "With a memory it takes and returns that too: start it at zeros. "
             "A table is looked up by the input itself, and is `initialQ` where it has no row."
         ),
         **run.names._asdict(),
@@ -130,6 +132,7 @@ def about(run: Run) -> dict[str, Any]:
         "window": settings.window,
         "lastAction": settings.last_action,
         "levels": inputs.levels,
+        "flags": inputs.flags,
         "memory": run.agent.memory_size,
         "actions": run.problem.action_names,
         "actionValues": inputs.spaces.choices,

@@ -27,7 +27,9 @@ class Inputs:
             raise Mistake("a round is over the limit of 0.5 GB: lower copies or round_length")
         action = np.full(int(self.last_action), self.actions)
         self.levels = np.concatenate([np.tile(spaces.levels, settings.window), action])
-        self.width = int(np.maximum(self.levels, 1).sum())  # once one-hot
+        starts = range(0, self.windowed * settings.code_flags, self.observed)
+        self.flags = [(start + at, value) for start in starts for at, value in spaces.flags]
+        self.width = len(self.flags) + int(np.maximum(self.levels, 1).sum())  # once one-hot
         self.blank_row = -(self.levels > 0).astype(self.dtype)[None]
         # Large quantities that differ a little stay apart in float64, until they are centred.
         self.floats = np.result_type(np.int8 if self.levels.all() else self.dtype, np.float32)
@@ -49,15 +51,21 @@ class Inputs:
         return pushed
 
     @cached_property
-    def columns(self) -> tuple[Array, Array]:
-        """For each one-hot column: the input that it reads, and the level that lights it, or -1."""
+    def columns(self) -> tuple[Array, Array, Array]:
+        """For each column that a network reads: its input, whether it is a flag, and for what."""
+        at, values = np.array(self.flags, int).reshape(-1, 2).T
         source = np.repeat(np.arange(self.size), np.maximum(self.levels, 1))
-        return source, np.concatenate([np.arange(n) if n else [-1] for n in self.levels])
+        level = np.concatenate([np.arange(n or 1) for n in self.levels])
+        return (
+            np.r_[at, source],
+            np.r_[np.ones_like(at), self.levels[source]] > 0,
+            np.r_[values, level],
+        )
 
     def one_hot(self, inputs: Array) -> Array:
         """[..., size] as the floats [..., width] that a network reads."""
-        if not self.levels.any():
+        if not (self.flags or self.levels.any()):
             return inputs.astype(self.floats, copy=False)
-        source, level = self.columns
+        source, is_flag, value = self.columns
         spread = inputs.take(source, axis=-1)
-        return np.where(level < 0, spread, spread == level).astype(self.floats)
+        return np.where(is_flag, spread == value, spread).astype(self.floats)

@@ -58,6 +58,8 @@ class Spaces(Settings):
     action_shape: tuple[int, ...]  # () for Discrete
     action_dtype: str = "int64"
     left_out: tuple[str, ...] = ()  # the parts of an observation that are text
+    # (place in a flat observation, value): networks get a flag that says if that value is there.
+    flags: tuple[tuple[int, int], ...] = ()
 
     @cached_property
     def actions(self) -> int:
@@ -127,8 +129,8 @@ class Spaces(Settings):
         return self.replace(dtype=common_type(np.dtype(self.dtype), *types))
 
     def fits(self, other: "Spaces") -> bool:
-        """The same observations and actions, in whatever number types."""
-        types = {"dtype", "action_dtype"}
+        """The same observations and actions, however they are stored and fed to a network."""
+        types = {"dtype", "action_dtype", "flags"}
         return self.model_dump(exclude=types) == other.model_dump(exclude=types)
 
     def legal(self, mask: Any) -> Array:

@@ -1,5 +1,7 @@
 """Brings a checkpoint of an earlier format up to the present one. docs/format.md has both."""
 
+import numpy as np
+
 from core import Saved
 
 
@@ -24,7 +26,29 @@ def from_format_1(saved: Saved) -> None:
         rollout["kept"], rollout["memory"] = rollout["memory"][kept], rollout.pop("next_memory")
 
 
-STEPS = {1: from_format_1}  # each leads to the next format
+def from_format_2(saved: Saved) -> None:
+    settings = saved["settings"]
+    settings |= {"eval_spacing": 0.0, "code_flags": False}
+    if "layers" in saved["weights"]:
+        settings |= {"trace_slack": 0.0, "exploring_contest": False, "ending_weight": 1}
+    if "leader" not in saved["weights"]:
+        return
+    # auto had fewer memories, one last layer for all heads, and two kinds of exploring.
+    settings |= {"count_units": 0, "action_notes": 0, "input_shortcut": False, "far_layers": []}
+    settings |= {"trace_slack": 1e9, "usual_length": 1, "leading_head": None}
+    for holder in filter(None, (saved, saved["best"])):
+        holder["weights"]["exploring"] = int(holder["weights"].pop("holds"))
+    if learning := saved.get("learning"):
+        most = learning["largest_reward"] * learning["longest"]
+        learning |= {"at_stake": np.zeros(settings["copies"]), "most_at_stake": most}
+        learning["has_leader"] = bool(saved["returns_seen"])
+    if explorer := (saved.get("play") or {}).get("explorer"):
+        explorer["kinds"] = np.pad(explorer["kinds"], ((0, 0), (0, 1)))
+        explorer["kind"] = saved["weights"]["exploring"]
+        explorer["shares"] = settings["epsilon_spread"] ** np.linspace(0, 1, settings["copies"])
+
+
+STEPS = {1: from_format_1, 2: from_format_2}  # each leads to the next format
 FORMAT = len(STEPS) + 1
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from threadpoolctl import threadpool_limits
+
 from core import Agent, Saved
 from memorylab.grading import grade as grading
 from memorylab.settings import AgentSettings, config
@@ -94,7 +96,8 @@ class Run:
 
     def test(self, episodes: int | None = None, seed: int = 0) -> grading.Grade:
         exam = Exam(episodes or self.settings.test_episodes, "test", seed)
-        return grading.grade(self.problem, self.agent, self.steps, exam, self.returns_seen)
+        with threadpool_limits(1):  # as in training: more threads only slow products this small
+            return grading.grade(self.problem, self.agent, self.steps, exam, self.returns_seen)
 
     def row(self, grade: grading.Grade) -> dict[str, Any]:
         """An evaluation, as the history holds it."""

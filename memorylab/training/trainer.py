@@ -109,7 +109,9 @@ class Trainer:
 
     def evaluate_if_due(self) -> None:
         run, interval = self.run, self.run.settings.eval_interval
-        if not run.history or run.steps // interval > run.history[-1]["steps"] // interval:
+        last = run.history[-1]["steps"] if run.history else -interval
+        spaced = run.steps >= last * (1 + run.settings.eval_spacing)
+        if spaced and run.steps // interval > last // interval:
             self.evaluate()
             self.stopping |= self.is_done()
 
@@ -178,17 +180,20 @@ class Trainer:
 
     def is_flat(self) -> bool:
         run, returns = self.run, np.concatenate([grade.greedy.earned for grade in self.grades])
-        curve = [row["return"] for row in run.history]
+        curve = np.array([row["return"] for row in run.history])
         if self.grades[-1].needed is None and run.returns_seen:  # no line says what would be enough
             lowest, highest = run.returns_seen
             if returns.min() >= highest - 1e-6 * (highest - lowest) and highest > curve[0]:
                 return True  # every episode is as good as the best that it has ever had
         # A curve can be level for long before it rises, so wait for the end of the schedules.
-        quarter = len(curve) // 4
-        if run.steps < run.settings.anneal_steps or quarter < run.settings.patience:
+        quarter = np.ceil([4 * row["steps"] / run.steps for row in run.history])
+        earlier, latest = curve[quarter == 3], curve[quarter == 4]
+        if run.steps < run.settings.anneal_steps or min(len(earlier), len(latest)) < len(
+            self.grades
+        ):
             return False
-        earlier, latest = curve[-2 * quarter : -quarter], curve[-quarter:]
-        return bool(np.mean(latest) - np.mean(earlier) <= np.std(latest) / math.sqrt(quarter))
+        level = latest.mean() - earlier.mean() <= latest.std() / math.sqrt(len(latest))
+        return bool(level and curve[-1] >= np.median(curve[quarter >= 3]))  # never in a dip
 
     def checkpoint(self, goal: int, save: Callable[[], None]) -> None:
         self.run.asked = min(self.run.steps, goal)

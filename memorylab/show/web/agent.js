@@ -37,6 +37,7 @@ async function loadNetwork(about) {
   const oneHot = (value, levels) => Array.from({ length: levels }, (_, level) => +(level === value));
   return (inputs, memory) => {
     const x = inputs.flatMap((value, i) => (about.levels[i] ? oneHot(value, about.levels[i]) : value));
+    x.unshift(...about.flags.map(([i, value]) => +(inputs[i] === value)));
     return tf.tidy(() => {
       const given = (about.memory ? [x, memory] : [x]).map((row) => tf.tensor2d([row]));
       const [q, next] = [model.predict(given)].flat().map((output) => [...output.dataSync()]);

@@ -13,7 +13,7 @@ from core import MAX_EPISODE, Rng
 from memorylab.settings.errors import Mistake
 from memorylab.tasks import identity
 from memorylab.tasks.identity import Environment
-from memorylab.tasks.outside import trials
+from memorylab.tasks.outside import grids, trials
 from memorylab.tasks.outside.copies import GymCopies
 from memorylab.tasks.outside.supply import Source, Supply
 from memorylab.tasks.problem import Exam, Problem, Purpose
@@ -46,7 +46,8 @@ class GymTask(Problem):
             self.repeats = trials.trial(self.supply, env, spaces).play == self.trial.play
             # Something outlives `reset`: it may be the place in a data set.
             self.counts_on = between != identity.attributes(env, scalars_only=True)
-            self.spaces = spaces.holding(self.trial.observations)
+            seen = self.trial.observations
+            self.spaces = spaces.holding(seen).replace(flags=grids.flags(declared[0], spaces, seen))
             self.own_limit = next(filter(self.ends_episodes, limits_of(env)), None)
         except BaseException:
             self.close()

@@ -1,0 +1,43 @@
+"""Finds the codes in a grid of whole numbers, such as 5 for a key and 6 for a ball.
+
+As quantities those two are nearly the same, so a network also gets a flag for each code. It keeps
+the numbers themselves, so nothing is lost if a code comes up that the first episodes lacked.
+"""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from core import Array
+from memorylab.tasks.spaces import Spaces
+
+MOST_CODES, MOST_CHANNELS, MOST_FLAGS = 16, 4, 2048
+
+
+def channels_of(shape: tuple[int, ...]) -> Array:
+    """The channel of each number of a grid, flat. A short last or first axis counts them."""
+    short = [axis for axis in (2, 0) if len(shape) == 3 and shape[axis] <= MOST_CHANNELS]
+    return np.indices(shape)[short[0]].ravel() if short else np.zeros(np.prod(shape), int)
+
+
+def flags(
+    space: Any, spaces: Spaces, observations: Sequence[list[Array]]
+) -> tuple[tuple[int, int], ...]:
+    """For `Spaces.flags`, from some observations that were `read`."""
+    found, offset = list[tuple[int, int]](), 0
+    for part, seen in zip(spaces.parts, zip(*observations, strict=True), strict=True):
+        grid = functools.reduce(operator.getitem, part.path, space)
+        if not part.levels and len(grid.shape) > 1 and grid.dtype.kind in "iu":
+            numbers, channels = np.array(seen), channels_of(grid.shape)
+            for channel in np.unique(channels):
+                places = np.flatnonzero(channels == channel)
+                codes, times = np.unique(numbers[:, places], return_counts=True)
+                # The number itself tells the two commonest codes apart.
+                rarer = codes[np.argsort(-times, kind="stable")][2:]
+                if len(codes) <= MOST_CODES and len(found) <= MOST_FLAGS:
+                    found += [(offset + int(at), int(code)) for code in rarer for at in places]
+        offset += part.size
+    return tuple(found) if len(found) <= MOST_FLAGS else ()
