@@ -1,59 +1,16 @@
 """The tables of docs/benchmarks.md, as Markdown: python benchmarks/run.py [SECTION...]
 
-Each measurement is a whole process, alone on the machine, and pinned to one core where the
-system allows it. It needs the `benchmark` extra.
+It needs the `benchmark` extra.
 """
 
 import contextlib
-import json
 import math
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Iterator, Sequence
-from pathlib import Path
 from statistics import median
-from typing import Any
 
-import psutil
-
-HERE = Path(__file__).resolve().parent
-FIRST_SEED = 1000  # no preset was tuned on seeds from here on
-Result = dict[str, Any]
-Rows = Iterator[Sequence[Any]]
-
-
-def measure(*words: Any, pinned: bool = True) -> Result:
-    """What Python printed as JSON, with its wall time and the peak memory of its process tree."""
-    with tempfile.TemporaryFile("w+") as printed:
-        began, peak = time.perf_counter(), 0
-        process = psutil.Popen([sys.executable, *map(str, words)], stdout=printed)
-        if pinned and hasattr(process, "cpu_affinity"):
-            process.cpu_affinity(process.cpu_affinity()[-1:])
-        while process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                family = [process, *([] if pinned else process.children(recursive=True))]
-                peak = max(peak, sum(member.memory_info().rss for member in family))
-            time.sleep(0.02)
-        wall = time.perf_counter() - began
-        if process.returncode:
-            raise subprocess.CalledProcessError(process.returncode, str(words))
-        printed.seek(0)
-        return json.loads(printed.read() or "{}") | {"wall": wall, "MB": peak / 1e6}
-
-
-def sim(line: str, pinned: bool = True) -> Result:
-    world, *words = line.split()
-    return measure(HERE.parent / f"sim_{world}.py", *words, "--json", "--no-show", pinned=pinned)
-
-
-def seeds(n: int) -> range:
-    return range(FIRST_SEED, FIRST_SEED + n)
-
-
-def span(values: Sequence[float], form: str) -> str:
-    return " to ".join(dict.fromkeys(format(value, form) for value in (min(values), max(values))))
+from measuring import FIRST_SEED, HERE, Rows, measure, seeds, sim, span
+from untuned import ablations, long_memory, popgym
 
 
 def startup() -> Rows:
@@ -220,7 +177,8 @@ def features() -> Rows:
 
 
 def main() -> None:
-    sections = {f.__name__: f for f in (startup, peers, presets, reliability, features)}
+    every = popgym, long_memory, ablations, peers, presets, reliability, startup, features
+    sections = {f.__name__: f for f in every}
     if unknown := set(sys.argv[1:]) - set(sections):
         sys.exit(f"unknown section {unknown.pop()!r}: choose from {', '.join(sections)}")
     for name in sys.argv[1:] or sections:
