@@ -75,8 +75,9 @@ class Picture(NamedTuple):
 class Env(Settings, ABC):
     """A world: its fields are a task's settings, and its methods are the only copy of its rules.
 
-    Write `starts` (or `start`), `transition` and `observe`. They work on a batch, treat
-    each row by itself, and leave all chance to the start, which lets the solver be exact.
+    Write `starts` (or `start`), `transition` and `observe`. They work on a batch, and treat
+    each row by itself. Only `start` draws random numbers. Any other chance is stated in `chances`,
+    which lets the solver be exact.
     """
 
     actions: ClassVar[tuple[str, ...]]
@@ -91,7 +92,11 @@ class Env(Settings, ABC):
         return 100
 
     def starts(self) -> State | None:
-        """Every start, all equally likely, or None if there are too many to list."""
+        """Every start, or None if there are too many to list."""
+        return None
+
+    def start_chances(self) -> Array | None:
+        """Of each of `starts`. None makes them all equally likely."""
         return None
 
     def start(self, rng: Rng, n: int) -> State:
@@ -99,7 +104,15 @@ class Env(Settings, ABC):
         listed = self.starts()
         if listed is None:
             raise NotImplementedError(f"{type(self).__name__} needs `starts` or `start`")
-        return take(listed, rng.integers(count(listed), size=n))
+        return take(listed, rng.choice(count(listed), n, p=self.start_chances()))
+
+    def chances(self, state: State, action: Array) -> Any:
+        """The chance of each way in which a step can turn out: [K], or [N, K].
+
+        A world that has these writes `transition(state, action, luck)`. `luck` [N] says which of
+        the K ways it is.
+        """
+        return None
 
     @abstractmethod
     def transition(self, state: State, action: Array) -> tuple[State, Array, Array]:
@@ -117,9 +130,11 @@ class Env(Settings, ABC):
         """
         return None
 
-    def step(self, state: State, action: Array, time: Array) -> tuple[State, Array, Array, Array]:
+    def step(
+        self, state: State, action: Array, time: Array, luck: Array | None = None
+    ) -> tuple[State, Array, Array, Array]:
         """`transition` under the clock, after `time` steps. Adds truncated to its results."""
-        state, reward, ended = apply_rules(self, state, action)
+        state, reward, ended = apply_rules(self, state, action, luck)
         last = time + 1 >= self.horizon
         if last.any() and (final := self.deadline_reward(state)) is not None:
             reward, ended = np.where(last, final, reward), ended | last
@@ -136,6 +151,10 @@ class Env(Settings, ABC):
         """The plays whose Q-values are printed, as (row of `starts`, actions). None picks some."""
         return None
 
+    def unknown(self) -> tuple[str, Sequence[str]] | None:
+        """A state entry and the names of its values: the animation shows the belief about it."""
+        return None
+
     def picture(self, state: State) -> Picture:
         """Draw one row of a batch. A world with no picture of its own shows the observation."""
         return self.view(self.observe(take(state, None))[0])
@@ -145,9 +164,11 @@ class Env(Settings, ABC):
         return picture_of_numbers(observation)
 
 
-def apply_rules(env: Env, state: State, action: Array) -> tuple[State, Array, Array]:
+def apply_rules(
+    env: Env, state: State, action: Array, luck: Array | None = None
+) -> tuple[State, Array, Array]:
     """Call `transition`, and broadcast its reward and its ending to [N]."""
-    state, paid, over = env.transition(state, action)
+    state, paid, over = env.transition(state, action, *[luck] * (luck is not None))
     reward, ended = np.empty(len(action)), np.empty(len(action), bool)
     reward[:], ended[:] = paid, over
     return state, reward, ended

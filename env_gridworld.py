@@ -1,8 +1,9 @@
-"""Two textbook grids. Cells are numbered row by row, and a blocked move stays in place.
+"""Textbook grids. Cells are numbered row by row, and a blocked move stays in place.
 
 Actions:      0 up, 1 down, 2 left, 3 right.
-Maze:         the robot sees its cell's number. Ending a step on a goal pays 1 and ends the
-              episode; on a trap it pays -1 and goes on.
+Maze:         the robot sees its cell's number. A step pays by the tile that it ends on. A goal
+              ends the episode, and `trap` says what a trap does. With the chance `slip`, a move
+              goes to one of its two sides instead.
 Gem:          the robot sees the cell numbers of itself, the gem and one obstacle. The gem pays 1
               and ends the episode, a blocked move -0.2, any other -0.1.
 Both are truncated at `limit` steps.
@@ -13,7 +14,7 @@ Play it: python env_gridworld.py maze3x4
 import enum
 from functools import cached_property
 from itertools import permutations
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from gymnasium import spaces
@@ -24,6 +25,7 @@ from memorylab.gym_wrapper import register
 from memorylab.tasks import mazes
 
 DOWNWARDS, RIGHTWARDS = np.array([-1, 1, 0, 0]), np.array([0, 0, -1, 1])  # for each action
+SLIPS = np.array([[0, 2, 3], [1, 2, 3], [2, 0, 1], [3, 0, 1]])  # itself, and its two sides
 
 
 class Grid(Env):
@@ -47,6 +49,13 @@ def neighbour(cell: Array, action: Array, height: int, width: int) -> Array:
 
 class Maze(Grid):
     maze: mazes.MazeText = Field(description="rows of . floor, # wall, S start, G goal, X trap")
+    slip: float = Field(0, ge=0, le=1, description="the chance that a move goes sideways")
+    trap: Literal["goes_on", "ends", "sends_back"] = Field(
+        "goes_on", description="what a trap does"
+    )
+    goal_reward: float = Field(1, description="for a step onto a goal")
+    trap_reward: float = Field(-1, description="for a step that ends on a trap")
+    step_reward: float = Field(0, description="for any other step")
 
     @model_validator(mode="after")
     def check_maze(self) -> Self:
@@ -67,11 +76,20 @@ class Maze(Grid):
     def starts(self) -> State:
         return {"robot": np.flatnonzero(self.tiles == "S")}
 
-    def transition(self, state: State, action: Array) -> tuple[State, Array, Array]:
-        ahead = neighbour(state["robot"], action, *self.tiles.shape)
+    def chances(self, state: State, action: Array) -> list[float] | None:
+        return [1 - self.slip, self.slip / 2, self.slip / 2] if self.slip else None
+
+    def transition(self, state: State, action: Array, luck: Any = 0) -> tuple[State, Array, Array]:
+        ahead = neighbour(state["robot"], SLIPS[action, luck], *self.tiles.shape)
         robot = np.where(self.tiles.take(ahead) == "#", state["robot"], ahead)
         tile = self.tiles.take(robot)
-        return {"robot": robot}, 1.0 * (tile == "G") - (tile == "X"), tile == "G"
+        won, trapped = tile == "G", tile == "X"
+        reward = np.where(
+            won, self.goal_reward, np.where(trapped, self.trap_reward, self.step_reward)
+        )
+        if self.trap == "sends_back":
+            robot = np.where(trapped, self.starts()["robot"][0], robot)
+        return {"robot": robot}, 1.0 * reward, won | (trapped & (self.trap == "ends"))
 
     def observe(self, state: State) -> Array:
         return state["robot"]
@@ -123,10 +141,20 @@ TEXTBOOK_MAZE = """
     .#.X
     S...
 """
+CLIFF = """
+    ............
+    ............
+    ............
+    SXXXXXXXXXXG
+"""
 
 
 class TaskType(enum.Enum):
     maze3x4 = Maze(maze=TEXTBOOK_MAZE, limit=100)
+    slippery3x4 = Maze(maze=TEXTBOOK_MAZE, limit=100, slip=0.2, trap="ends", step_reward=-0.04)
+    cliff = Maze(
+        maze=CLIFF, limit=100, trap="sends_back", goal_reward=-1, trap_reward=-100, step_reward=-1
+    )
     gem4x4 = Gem(limit=20)
 
 

@@ -3,7 +3,7 @@
 Actions:      0 forward, 1 turn left, 2 turn right.
 Observation:  a square around the robot, turned so that it faces up, with 1 on goals; to its
               right a second square with 1 on walls and outside the grid.
-Rewards:      1 for a goal's first visit, -0.2 for a bump, else -0.1.
+Rewards:      by default 1 for a goal's first visit, -0.2 for a bump, else -0.1.
 Endings:      all goals visited, or the step that reaches `limit`, which pays -0.2.
 
 Play it: python env_swamptour.py Tmaze_both
@@ -46,6 +46,10 @@ class SwampTour(Env):
     visited_blocks: bool = Field(False, description="a visited goal blocks like a wall")
     see_walls: bool = Field(True, description="the observation has the square of walls")
     hide_after: int | None = Field(None, ge=0, le=MAX_EPISODE, description="steps that goals show")
+    goal_reward: float = Field(1, description="for a goal's first visit")
+    bump_reward: float = Field(-0.2, description="for walking into a wall")
+    step_reward: float = Field(-0.1, description="for any other step")
+    late_reward: float = Field(-0.2, description="for the step that reaches the limit")
 
     @model_validator(mode="after")
     def check_layout(self) -> Self:
@@ -184,10 +188,13 @@ class SwampTour(Env):
             "goals_left": goals_left,
             "shows_for": np.maximum(state["shows_for"] - 1, 0),
         }
-        return moved, np.where(found, 1.0, np.where(bump, -0.2, -0.1)), goals_left == 0
+        reward = np.where(
+            found, self.goal_reward, np.where(bump, self.bump_reward, self.step_reward)
+        )
+        return moved, reward, goals_left == 0
 
     def deadline_reward(self, state: State) -> Array:
-        return np.full(len(state["place"]), -0.2)
+        return np.full(len(state["place"]), self.late_reward)
 
     def observe(self, state: State) -> Array:
         cells = state["cells"]

@@ -26,8 +26,16 @@ def preset(kind: str, task: Maze | Gem) -> dict[str, Any]:
     if kind == "table" and isinstance(task, Maze) and task.tiles.size > 100:
         del settings["epsilon_spread"]  # only copies that hardly explore get to the far cells
         settings |= {"learning_rate": 1, "copies": 100}
-    if kind == "table":
-        return settings | {"learning_rate_decay": 0.1}
+    if kind == "table" and isinstance(task, Maze) and task.trap == "sends_back":
+        # The textbook's constant epsilon, under which sarsa keeps away from the edge.
+        return settings | {
+            "epsilon_start": 0.1,
+            "epsilon_end": 0.1,
+            "gamma": AtLeast(0.99),
+            "learning_rate_decay": 0.1,
+        }
+    if kind == "table":  # chance is averaged out only by small steps
+        return settings | {"learning_rate_decay": 0.01 if getattr(task, "slip", 0) else 0.1}
     settings |= {"n_step": 4, "trace": 0.7, "learning_rate": 0.003, "learning_rate_decay": 0.03}
     if isinstance(task, Gem):
         return settings | {"layers": (128,), "batch_size": 512, "train_interval": 100}

@@ -4,7 +4,7 @@ import contextlib
 import sys
 import time
 from collections.abc import Sequence
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +94,7 @@ def load(run: str | PathLike[str], best: bool = False) -> Policy:
 
 def train(
     agent: str,
-    task: Env | Source,
+    task: Env | Source | PathLike[str],
     *,
     seed: int | None = None,
     dir: str | PathLike[str] = "agt_data",
@@ -105,8 +105,8 @@ def train(
 ) -> Result:
     """Do what L does, or M with `more`. Other keywords are settings, `steps` among them.
 
-    `task` is the name of a task in one of our worlds or yours, a Gymnasium id or environment, a
-    function that makes an environment, or a `core.Env`.
+    `task` is the name of a task in one of our worlds or yours, the path of a .pomdp file, a
+    Gymnasium id or environment, a function that makes an environment, or a `core.Env`.
     """
     began, given = time.perf_counter(), config.tidy(settings.items())
     root, seed = Path(dir).expanduser(), config.checked_seed(seed)
@@ -119,9 +119,12 @@ def train(
     experiment.forget_earlier_calls(agent)
 
     with contextlib.ExitStack() as opened:
-        if isinstance(task, str):
+        if isinstance(task, str | PathLike):
+            task = fspath(task)
             names = experiment.name(catalog.world_of(task), task, agent)
-            request = experiment.Request(names, given, preset_of(names.world))
+            request = experiment.request(
+                names, task, given, preset_of(names.world), root if more else None
+            )
         elif isinstance(task, Env):
             names = Names(experiment.OWN_WORLD, type(task).__name__, agent)
             request = experiment.Request(names, given, preset_of(home_of(task)), task)

@@ -15,9 +15,9 @@ import core
 from memorylab.settings.errors import Mistake, choose
 
 HOME = Path(core.__file__).parent
-WORLDS = ("corridor", "swamptour", "island", "gridworld", "recall")
+WORLDS = ("corridor", "swamptour", "island", "gridworld", "recall", "pomdp")
 AGENTS = ("q", "sarsa", "qnet", "gru", "lstm", "lru", "transformer", "auto")
-GYM = "gym"
+GYM, POMDP = "gym", "pomdp"
 
 
 def files_of(prefix: str) -> dict[str, Path | None]:
@@ -76,7 +76,13 @@ def tasks(world: str) -> dict[str, core.Env]:
     return {name: member.value for name, member in members.items()}
 
 
+def is_path(task: str) -> bool:
+    return task.strip().lower().endswith(".pomdp")
+
+
 def task_name(world: str, word: str) -> str:
+    if world == POMDP and is_path(word):
+        return Path(word.strip()).name
     if world != GYM:
         return choose("task", word, tasks(world))
     package, _, name = word.strip().rpartition(":")
@@ -112,7 +118,7 @@ def world_of(task: str) -> str:
         return wanted in map(str.lower, members)
 
     if not wanted.isidentifier():
-        return GYM
+        return POMDP if is_path(wanted) else GYM
     # A file that does not even mention the task is not run.
     others = [
         world

@@ -11,6 +11,7 @@ from gymnasium.spaces import Discrete
 from core import Array, Env, take
 from memorylab.settings import config
 from memorylab.settings.errors import Mistake
+from memorylab.tasks import chance
 
 STARTS_AT_ONCE = 64
 registered: dict[str, Env] = {}  # by "module:task", which is all that a spec has to hold
@@ -61,9 +62,9 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not 0 <= action < len(self.task.actions):
             raise ValueError(f"action {action} is not in {self.action_space}")
-        self.state, reward, ended, truncated = self.rules.step(
-            self.state, np.array([action]), self.time
-        )
+        actions = np.array([action])
+        luck = chance.draw(self.rules, self.state, actions, self.np_random)
+        self.state, reward, ended, truncated = self.rules.step(self.state, actions, self.time, luck)
         self.time += 1
         return self.observation(), float(reward[0]), bool(ended[0]), bool(truncated[0]), {}
 

@@ -122,6 +122,7 @@ def usage(world: str, with_settings: bool) -> str:
     lines += (
         [] if tasks else ["  a Gymnasium id, such as CartPole-v1, or module:EnvId for your own"]
     )
+    lines += ["  or the path of a .pomdp file"] * (world == catalog.POMDP)
     lines += ["", "PROCESS_TYPE:"]
     lines += [f"  {letter}, {word:<10} {does}" for letter, (word, does, _) in PROCESSES.items()]
     lines += settings_help(list(tasks.values())) if with_settings else []
@@ -192,7 +193,11 @@ def dispatch_play(world: str, argv: Sequence[str]) -> None:
     options = made.parse_args(argv)
     if options.task is None:
         return made.print_help()
-    name = choose("task", options.task, tasks)
+    name = catalog.task_name(world, options.task)
+    if name not in tasks:
+        from memorylab.tasks.pomdp.world import PomdpFile
+
+        tasks[name] = PomdpFile.read(path(options.task))
     task = config.change(
         tasks[name], config.match(read_settings(options), tasks[name].model_dump())
     )

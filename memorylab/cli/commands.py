@@ -1,6 +1,7 @@
 """What each process type does. Each imports its own machinery, so that none waits for another's."""
 
 import contextlib
+import itertools
 import sys
 import time
 from argparse import Namespace
@@ -9,13 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from memorylab import experiment
+from memorylab import catalog, experiment
 from memorylab.experiment import Request, learning, reopening
 from memorylab.grading.grade import Grade
 from memorylab.settings import config, process
 from memorylab.settings.errors import Failure, Mistake
 from memorylab.show import printed_values, verdict
-from memorylab.training.run import Run
+from memorylab.training.run import Names, Run
 
 
 class Outcome(NamedTuple):
@@ -26,8 +27,20 @@ class Outcome(NamedTuple):
 
 def all_requests(options: Namespace) -> list[Request]:
     agents, tasks = (text.strip(", ").split(",") for text in (options.agents, options.tasks))
-    named = (experiment.name(options.world, task, agent) for agent in agents for task in tasks)
-    return [Request(names, options.given, options.preset) for names in dict.fromkeys(named)]
+    if options.world == catalog.POMDP and catalog.is_path(options.tasks):
+        known = catalog.tasks(options.world)
+        if not all(catalog.is_path(task) or task.strip().lower() in known for task in tasks):
+            tasks = [options.tasks]  # the commas are in a file's name
+    root, found = (
+        None if options.process in ("learn", "sweep") else options.dir,
+        dict[Names, Request](),
+    )
+    for agent, task in itertools.product(agents, tasks):
+        names = experiment.name(options.world, task, agent)
+        made = experiment.request(names, task, options.given, options.preset, root)
+        if found.setdefault(names, made).task != made.task:
+            raise Mistake(f"two files are named {names.task}: rename one")
+    return list(found.values())
 
 
 def one_request(options: Namespace) -> Request:
@@ -187,6 +200,7 @@ COMMANDS: dict[str, Callable[[Namespace], Outcome]] = {
 def carry_out(word: str, options: Namespace) -> Outcome:
     """Whatever task a process opens is closed when it ends."""
     experiment.forget_earlier_calls(options.agents)
+    options.process = word
     try:
         with contextlib.ExitStack() as options.opened:
             return COMMANDS[word](options)
@@ -194,5 +208,6 @@ def carry_out(word: str, options: Namespace) -> Outcome:
         script = Path(sys.argv[0]) if process.is_ours else Path(f"sim_{options.world}.py")
         program = ["python", str(script)] if script.suffix == ".py" else [script.name]
         elsewhere = [] if options.dir == Path("agt_data") else [f"--dir={options.dir}"]
-        first = config.command(*program, error.names.agent, error.names.task, "L", *elsewhere)
+        task = options.tasks if catalog.is_path(error.names.task) else error.names.task
+        first = config.command(*program, error.names.agent, task, "L", *elsewhere)
         raise Mistake(f"{error}: first run {first}") from None

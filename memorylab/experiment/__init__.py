@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from memorylab import catalog
@@ -10,6 +11,8 @@ from memorylab.settings import AutoSettings, TableSettings, config
 from memorylab.settings.errors import Mistake, choose
 from memorylab.tasks import states
 from memorylab.tasks.outside.task import GymTask
+from memorylab.tasks.pomdp.world import PomdpFile
+from memorylab.training import storage
 from memorylab.training.run import Names
 
 Preset = Callable[[str, Any], Mapping[str, Any]]  # (kind of agent, task) -> settings
@@ -35,6 +38,20 @@ def forget_earlier_calls(agent: str) -> None:
 def name(world: str, task: str, agent: str) -> Names:
     agent = choose("agent", agent, catalog.agent_names())
     return Names(world, catalog.task_name(world, task), agent)
+
+
+def request(
+    names: Names, typed: str, given: Mapping[str, Any], preset: Preset | None, root: Path | None
+) -> Request:
+    """A task that was `typed` as a path is read. If it is gone, the run in `root` has a copy."""
+    if not (names.world == catalog.POMDP and catalog.is_path(typed)):
+        return Request(names, given, preset)
+    path, folder = Path(typed.strip()).expanduser(), root and names.folder(root)
+    if folder and not path.exists() and (folder / storage.CHECKPOINT).is_file():
+        saved = storage.read(folder)
+        with storage.intact(folder):
+            return Request(names, given, preset, PomdpFile(text=saved["task_settings"]["text"]))
+    return Request(names, given, preset, PomdpFile.read(path))
 
 
 def rules_of(request: Request) -> Env | None:

@@ -86,9 +86,10 @@ def new_run(request: Request, seed: int) -> Run:
         settings = config.build(kind.Settings, values | for_agent, for_agent)
         if env:
             objective.check_reach(env)
-        if env and isinstance((values | for_agent)["gamma"], AtLeast):
+        # An outside task's model is checked now, while no episode is under way on its instance.
+        if (world := problem.world) and isinstance((values | for_agent)["gamma"], AtLeast):
             settings = settings.replace(
-                gamma=objective.fitting_gamma(env, settings.gamma) or settings.gamma
+                gamma=objective.fitting_gamma(world.env, settings.gamma) or settings.gamma
             )
         agent = make_agent(kind, settings, problem.spaces, problem.horizon, seed)
         changes = changes_from(named, env) or problem.arguments

@@ -12,6 +12,7 @@ from memorylab.settings import config, fact
 from memorylab.settings.errors import Mistake
 from memorylab.tasks import identity
 from memorylab.tasks.outside.task import GymTask
+from memorylab.tasks.pomdp.world import PomdpFile
 from memorylab.tasks.spaces import Spaces
 from memorylab.training import storage
 from memorylab.training.run import Names, Run, best_of
@@ -62,7 +63,14 @@ def open_run(request: Request, root: Path, *, learning: bool = False, best: bool
     if named:
         old_env = config.restore(type(named), named.model_dump() | of_task, folder)
     settings = config.change(old, for_agent)
-    env = old_env and config.change(named if request.task else old_env, for_task)  # type: ignore[type-var]
+    base = named if request.task else old_env  # an object has all its settings with it
+    if (
+        isinstance(named, PomdpFile)
+        and isinstance(old_env, PomdpFile)
+        and named.mark == old_env.mark
+    ):
+        base, named = old_env, PomdpFile(text=old_env.text)
+    env = base and config.change(base, for_task)
     before = check_changes(old, settings, for_agent, learning)
 
     with opening(request, env, of_task | for_task) as problem:
@@ -82,6 +90,7 @@ def open_run(request: Request, root: Path, *, learning: bool = False, best: bool
                 f"M cannot change {unlike[0]}: {folder} learned this task with other settings or "
                 "rules. Start again with L"
             )
+        _ = problem.world  # an outside task's model is checked before any episode is under way
         run = Run(names, seed, problem, make_agent(kind, settings, spaces, horizon, seed))
         run.on_other_task, run.task_changes = (
             bool(unlike),

@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from core import Array, Env, State, apply_rules, count, take
+from memorylab.tasks import chance
 from memorylab.tasks.states import join, looks, state_bytes, state_fingerprints
 from memorylab.tasks.world_checks import check_finite, check_step
 
 MOST_BYTES = 2**28  # of states tried in one graph
 MOST_DEPTH = 12_000
+NEAREST = 2**-32  # beliefs whose chances differ by less may be taken for one
 
 
 class TooLarge(Exception):
@@ -20,7 +22,8 @@ class TooLarge(Exception):
 
 @dataclass
 class Graph:
-    """A node is all that a player can know: the states that fit what it has seen so far.
+    """A node is all that a player can know: the states that fit what it has seen so far, each
+    with its chance.
 
     Nodes are numbered in the order found, so those within t steps of a start come first. Edges
     are sorted by `move`, which is node * actions + action.
@@ -28,6 +31,7 @@ class Graph:
 
     actions: int
     roots: Array  # the node of each start
+    start_weights: Array | None  # and its chance, unless all are equally likely
     within: list[int]  # how many nodes lie within 0, 1, 2, ... steps
     expanded: int  # nodes from here on were first met at the horizon, and have no edges
     states: State  # one of each node's states
@@ -57,12 +61,20 @@ class Graph:
         moves[children] = self.move[first_edges]
         return moves[:-1]
 
+    def from_start(self, values: Array) -> float:
+        """The expectation of a value for each node."""
+        return float(np.average(values[self.roots], weights=self.start_weights))
+
     def nodes_at(self, time: int) -> int:
         return min(self.within[min(time, len(self.within) - 1)], self.expanded)
 
     def edges(self, node: int, action: int) -> range:
         move = node * self.actions + action
         return range(self.first_edge[move], self.first_edge[move + 1])
+
+    def likeliest(self, node: int, action: int) -> int:
+        """The child that a move most often leads to."""
+        return int(self.child[max(self.edges(node, action), key=self.chance.item)])
 
     def expect(self, nodes: int, reward: Array | float, values: Array | None) -> Array:
         """The mean of reward + values[child] for each action of the first nodes: [nodes, A]."""
@@ -85,17 +97,26 @@ def groups_of(*columns: Array) -> Array:
 
 
 class Nodes:
-    """Gives each set of states a number, the same whenever it comes again."""
+    """Gives each belief a number, the same whenever it comes again."""
 
     def __init__(self) -> None:
         self.keys, self.numbers = np.zeros(1, np.uint64), np.full(1, -1)  # sorted; 0 is an ending
         self.size = 0
         self.samples: list[State] = []
 
-    def meet(self, states: State, group: Array, ended: Array) -> tuple[Array, State, Array]:
-        """Each group's node; then the states of the nodes that are new, and the node of each."""
+    def meet(
+        self, states: State, group: Array, ended: Array, weight: Array | None
+    ) -> tuple[Array, State, Array, Array | None]:
+        """Each group's node. Then the states of the new nodes, with each one's node and weight."""
+        hashes = state_fingerprints(states) * ~ended
+        if weight is not None:  # one row for each state of a group, with its share of the group
+            same = groups_of(group, hashes)
+            rows = np.unique(same, return_index=True)[1]
+            weight = np.bincount(same, weight) / np.bincount(group, weight)[group[rows]]
+            states, group = take(states, rows), group[rows]
+            hashes = hashes[rows] * (2 * np.rint(weight / NEAREST) + 1).astype(np.uint64)
         keys = np.zeros(group.max() + 1, np.uint64)  # the sum of the hashes of a group's states
-        np.add.at(keys, group, state_fingerprints(states) * ~ended)
+        np.add.at(keys, group, hashes)
         distinct, first_group, key_of_group = np.unique(
             keys, return_index=True, return_inverse=True
         )
@@ -113,7 +134,7 @@ class Nodes:
         rows = rows[np.argsort(node[group[rows]], kind="stable")]
         members, owner = take(states, rows), node[group[rows]]
         self.samples.append(take(members, np.diff(owner, prepend=-1) > 0))
-        return node, members, owner
+        return node, members, owner, None if weight is None else weight[rows]
 
 
 class Edges(NamedTuple):
@@ -125,13 +146,13 @@ class Edges(NamedTuple):
 
 def merge(tried: Edges, group: Array) -> Edges:
     """From a row for each state of a node, to an edge for each group of rows that look alike."""
-    rows_in_group = np.bincount(group)
-    moves = np.empty(len(rows_in_group), int)
+    weights = np.bincount(group, tried.chance)
+    moves = np.empty(len(weights), int)
     moves[group] = tried.move
     first = tried.move.min()
-    rows_of_move = np.bincount(tried.move - first)[moves - first]
-    reward, final = (np.bincount(group, paid) / rows_in_group for paid in tried[2:])
-    return Edges(moves, rows_in_group / rows_of_move, reward, final)
+    of_move = np.bincount(tried.move - first, tried.chance)[moves - first]
+    reward, final = (np.bincount(group, paid * tried.chance) / weights for paid in tried[2:])
+    return Edges(moves, weights / of_move, reward, final)
 
 
 def explore(
@@ -141,16 +162,23 @@ def explore(
     most_nodes: float = np.inf,
     depth: int | None = None,
 ) -> Graph:
-    """Breadth first to the horizon, or as near `depth` as it gets. `all_seeing` knows its start."""
+    """Breadth first to the horizon, or as near `depth` as it gets. `all_seeing` knows its state."""
     actions, nodes = len(env.actions), Nodes()
     budget = MOST_BYTES // (state_bytes(starts) + 100)
     group = np.arange(count(starts)) if all_seeing else groups_of(looks(env, starts))
-    node, states, owner = nodes.meet(starts, group, np.zeros(len(group), bool))
+    # Where no step has chance, a node's states are all equally likely, and need no weights.
+    listed = None if all_seeing else env.start_chances()
+    weight = None
+    if chance.has_chance(env):
+        weight = np.ones(len(group)) if listed is None else np.maximum(listed, 1e-200)
+    node, states, owner, weight = nodes.meet(starts, group, np.zeros(len(group), bool), weight)
     roots, within, expanded = node[group], [nodes.size], 0
+    odds = chance.odds_of(env, take(starts, [0]), np.zeros(1, int))
+    ways = 1 if odds is None else 2 * odds.shape[1]  # and twice the work for each
     has_deadline = env.deadline_reward(starts) is not None
     layers: list[tuple[Array, ...]] = []
     while len(owner) and len(layers) < (depth or env.horizon):
-        budget -= len(owner) * actions
+        budget -= len(owner) * actions * ways
         if budget < 0 or len(layers) > MOST_DEPTH or nodes.size > most_nodes:
             if depth and layers:
                 break
@@ -159,23 +187,29 @@ def explore(
 
         action = np.tile(np.arange(actions), len(owner))
         states = {name: values.repeat(actions, axis=0) for name, values in states.items()}
-        states, reward, ended = apply_rules(env, states, action)
+        move, luck, share = owner.repeat(actions) * actions + action, None, np.ones(len(action))
+        if weight is not None:
+            origin, luck, share = chance.outcomes(env, states, action)
+            states, action, move = take(states, origin), action[origin], move[origin]
+            weight = share = np.maximum(weight[origin // actions] * share, 1e-200)
+        states, reward, ended = apply_rules(env, states, action, luck)
         final = env.deadline_reward(states)
         final = reward if final is None else final + np.zeros(len(action))
-        edges = Edges(owner.repeat(actions) * actions + action, np.ones(len(action)), reward, final)
-        if one_state_each:  # so every move has one outcome
+        edges = Edges(move, share, reward, final)
+        if one_state_each and luck is None:  # so every move has one outcome
             group = np.arange(len(action))
         else:
-            group = groups_of(edges.move, ended, looks(env, states) * ~ended)
+            seen = state_fingerprints(states) if all_seeing else looks(env, states)
+            group = groups_of(edges.move, ended, seen * ~ended)
             edges = merge(edges, group)
-        child, states, owner = nodes.meet(states, group, ended)
+        child, states, owner, weight = nodes.meet(states, group, ended, weight)
         layers.append((child, *edges))
         within.append(nodes.size)
 
-    child, moves, chance, reward, final = map(np.concatenate, zip(*layers, strict=True))
+    child, moves, shares, reward, final = map(np.concatenate, zip(*layers, strict=True))
     check_finite([reward, final])
-    found = moves, child, chance, reward, final if has_deadline else None
-    return Graph(actions, roots, within, expanded, join(nodes.samples), *found)
+    found = moves, child, shares, reward, final if has_deadline else None
+    return Graph(actions, roots, listed, within, expanded, join(nodes.samples), *found)
 
 
 def check_for_chance(env: Env, graph: Graph) -> None:

@@ -2,20 +2,30 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from core import Agent, Array, Choice
 from memorylab.acting import policies
-from memorylab.grading import intervals, solver, true_values
+from memorylab.grading import expectation, intervals, regret, solver, true_values
 from memorylab.grading.episodes import Episodes, play
+from memorylab.grading.point_based import Bounds
+from memorylab.tasks.chance import has_chance
+from memorylab.tasks.pomdp.world import PomdpFile
 from memorylab.tasks.problem import STREAMS, Exam, Problem
 from memorylab.tasks.world_task import WorldTask
 
-SOLVED_SHARE = 0.97  # of the optimum, on random layouts
+SOLVED_SHARE = 0.97  # of the optimum, on random layouts and where there is chance
 FEW_EPISODES = 30  # with fewer, a verdict needs its whole interval on one side of the line
 Reason = Literal["short", "unlearned", "slow", "idle", "tie", "bound", "cut", "few", "no line"]
+Method = Literal["episodes", "starts", "outcomes", "regret"]
+PLAYS: dict[Method, Any] = {
+    "episodes": play,
+    "starts": play,
+    "outcomes": expectation.play,
+    "regret": regret.play,
+}
 UNKNOWN = ("bound", "cut", "few", "no line")  # these leave it open whether it is solved
 
 
@@ -28,15 +38,23 @@ def significant(value: float, digits: int = 12) -> float:
 class Grade:
     played: Episodes  # by the test policy
     greedy: Episodes  # by the agent's best actions: the same, unless there is a test policy
-    listed: bool  # every start was played
+    method: Method  # by which greedy play was measured
     optimum: solver.Optimum | None
     bound: bool  # the optimum is that of a player who sees more than the agent can
     needed: float | None  # the return that counts as solved
     cut: int  # greedy episodes that we ended, and the task itself would not have
     possible: list[float]  # returns that are known to occur
+    bounds: tuple[float, float] | None = None  # on the optimum of a .pomdp file
     table: true_values.QTable | None = None
     error: true_values.QError | None = None
     reason: Reason | None = None  # why it does not count as solved
+
+    @property
+    def listed(self) -> bool:
+        """Greedy play's mean has no luck in it."""
+        return self.method == "starts" or (
+            self.method == "outcomes" and len(self.greedy.earned) == 1
+        )
 
     @property
     def solved(self) -> bool | None:
@@ -92,35 +110,67 @@ def exam_rng(exam: Exam, steps: int, use: int) -> np.random.Generator:
     return np.random.default_rng([STREAMS[exam.purpose], exam.seed, when, 2**41 + use])
 
 
+def limits_of(problem: Problem, exam: Exam) -> tuple[solver.Optimum | None, Bounds | None]:
+    """The optimum, and for a .pomdp file the bounds on it. Unless those meet, it is the upper."""
+    if (env := problem.env) is None:
+        return None, None
+    if isinstance(env, PomdpFile):
+        bounds = regret.bounds(env, exam)
+        best = bounds.lower if bounds.met else bounds.upper
+        return solver.Optimum(best, env.horizon, 0, 1e-9 * (abs(best) or 1)), bounds
+    listed = problem.world.listed
+    return solver.optimum(env) if listed else solver.layout_optimum(env, exam), None
+
+
+def method_for(problem: Problem, agent: Agent) -> Method:
+    if isinstance(problem.env, PomdpFile):
+        return "regret"
+    if not (problem.env and problem.world.listed):
+        return "episodes"
+    if not has_chance(problem.env):
+        return "starts"
+    return "outcomes" if agent.settings.action_repeat == 1 else "episodes"
+
+
 def grade(problem: Problem, agent: Agent, steps: int, exam: Exam, possible: list[float]) -> Grade:
     """Grade on the exam's episodes, or on every start where those are listed."""
-    env, listed = problem.env, isinstance(problem, WorldTask) and problem.listed
-    optimum, needed = None, problem.threshold
-    if env is not None:
-        optimum = solver.optimum(env) if listed else solver.layout_optimum(env, exam)
+    problem = problem.world or problem
+    env, method = problem.env, method_for(problem, agent)
+    (optimum, bounds), needed = limits_of(problem, exam), problem.threshold
     if optimum:
-        slack = 0 if listed else (1 - SOLVED_SHARE) * abs(optimum.earned)
-        needed = optimum.earned - slack - optimum.tolerance
+        best = bounds.upper if bounds else optimum.earned
+        slack = 0 if method == "starts" else (1 - SOLVED_SHARE) * abs(best)
+        needed = best - slack - optimum.tolerance
 
     # The solver looks for chance in the rules. Where it gave up, "exact" needs a look of its own.
-    checked = exam._replace(checked=listed and optimum is None and exam.purpose == "test")
-    played = greedy = play(
-        problem, agent, policies.best_player(agent), checked, exam_rng(exam, steps, 0)
+    checked = method == "starts" and optimum is None and exam.purpose == "test"
+    exam = exam._replace(repeated=bool(env and problem.world.listed and method == "episodes"))
+    played = greedy = PLAYS[method](
+        problem,
+        agent,
+        policies.best_player(agent),
+        exam._replace(checked=checked),
+        exam_rng(exam, steps, 0),
     )
     if agent.settings.test_policy != "greedy":
         player = policies.test_player(agent, exam_rng(exam, steps, 1))
-        played = play(
+        played = PLAYS["regret" if bounds else "episodes"](
             problem, agent, player, exam._replace(repeated=True), exam_rng(exam, steps, 0)
         )
+    if bounds or (method == "outcomes" and played is greedy):
+        possible = []  # estimates vary far less than the returns of episodes do
     found = Grade(
         played=played,
         greedy=greedy,
-        listed=listed,
+        method=method,
         optimum=optimum,
-        bound=bool(env and not listed and env.hides_layout),
+        bound=not bounds.met
+        if bounds
+        else bool(env and not problem.world.listed and env.hides_layout),
         needed=needed,
         cut=int(greedy.cut.sum()),
         possible=possible + ([] if needed is None else [optimum.earned if optimum else needed]),
+        bounds=bounds and (bounds.lower, bounds.upper),
     )
     found.reason = why_unsolved(found, problem, agent, steps, exam)
     if isinstance(problem, WorldTask):
@@ -141,20 +191,26 @@ def why_unsolved(
     if exam.purpose == "test" and len(greedy.earned) < FEW_EPISODES and found.doubtful:
         return "few"
     if greedy.earned.mean() < needed:
+        surely = found.bounds and found.bounds[0] - (1 - SOLVED_SHARE) * abs(found.bounds[0])
+        if surely is not None and greedy.earned.mean() < surely:
+            return "short"
         return "bound" if found.bound else "short"
     if not (steps and agent.has_learned):
         return "unlearned"
-    if best is None:
+    if best is None or found.bounds:
         return None
 
     def earns_enough(player: policies.Player) -> bool:
-        return bool(
-            play(problem, agent, player, exam, exam_rng(exam, steps, 0)).earned.mean() >= needed
-        )
+        episodes = PLAYS[found.method](problem, agent, player, exam, exam_rng(exam, steps, 0))
+        return bool(episodes.earned.mean() >= needed)
 
     # Where waiting is free, the return alone cannot show it.
     longer = greedy.steps.mean() > best.steps + 1e-9
-    if found.listed and longer and greedy.lateness.mean() > best.lateness + best.tolerance:
+    if (
+        found.method == "starts"
+        and longer
+        and greedy.lateness.mean() > best.lateness + best.tolerance
+    ):
         return "slow"
     waits_or_quits = (greedy.steps == problem.horizon) | (greedy.earned == 0)
     uneventful = waits_or_quits.all() and not greedy.paid.any()

@@ -9,6 +9,7 @@ from core import Env
 from memorylab.grading import solver
 from memorylab.grading.beliefs import groups_of
 from memorylab.tasks import states
+from memorylab.tasks.chance import has_chance
 from memorylab.tasks.states import per_world
 
 MOST_VISITS = 400_000
@@ -27,6 +28,8 @@ def ceiling(env: Env) -> float | None:
         return None
     values = solver.best_returns(graph, horizon)
     looks = groups_of(states.looks(env, graph.states))
+    if has_chance(env) and looks.max() + 1 == graph.size:  # it sees all, and outcomes multiply
+        return None
 
     @cache
     def outcomes(node: int, action: int, last: bool) -> tuple[tuple[int, float, float], ...]:
@@ -51,8 +54,9 @@ def ceiling(env: Env) -> float | None:
 
     # What is left to play is a linked list, (node, time, chance, rest), which branches can share.
     todo: Any = None
-    for root, share in zip(*np.unique(graph.roots, return_counts=True), strict=True):
-        todo = (int(root), 0, share / len(graph.roots), todo)
+    shares = np.bincount(graph.roots, graph.start_weights)
+    for root, share in enumerate(shares / shares.sum()):
+        todo = (root, 0, share, todo)
     policy: dict[int, int] = {}
     branches: list[tuple[float, Any, int, dict[int, int]]] = [(0.0, todo, 0, {})]
     least, visits = np.inf, 0
@@ -75,4 +79,4 @@ def ceiling(env: Env) -> float | None:
                     todo = (child, time + 1, share * chance, todo)
         else:
             least = min(least, lost)
-    return float(values[0][graph.roots].mean() - least)
+    return float(graph.from_start(values[0]) - least)

@@ -12,6 +12,7 @@ from core import Agent, Array, Env
 from memorylab.grading import solver, true_values
 from memorylab.grading.beliefs import Graph, TooLarge, explore
 from memorylab.settings.errors import Mistake
+from memorylab.tasks.chance import has_chance
 from memorylab.tasks.states import per_world
 
 
@@ -70,7 +71,9 @@ def shortfall(env: Env, gamma: float, q: list[Array] | None) -> float | None:
     if graph is None or best is None:
         return None
     earned = solver.greedy_return(graph, env.horizon, gamma, q)
-    return earned if earned < best.earned - best.tolerance else None
+    # With chance, the very best play often hangs on the clock, which no discount makes up for.
+    slack = best.tolerance + has_chance(env) * 0.01 * abs(best.earned)
+    return earned if earned < best.earned - slack else None
 
 
 @per_world

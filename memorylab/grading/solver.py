@@ -8,6 +8,7 @@ import numpy as np
 
 from core import Array, Env, count, take
 from memorylab.grading.beliefs import Graph, TooLarge, check_for_chance, explore
+from memorylab.tasks.pomdp.world import PomdpFile
 from memorylab.tasks.problem import Exam
 from memorylab.tasks.states import per_world
 from memorylab.tasks.world_task import exam_starts
@@ -36,7 +37,7 @@ def row_max(q: Array) -> Array:
 @per_world
 def whole_graph(env: Env) -> Graph | None:
     """The graph from all the starts, if they can be listed and it can be walked."""
-    if (starts := env.starts()) is None:
+    if isinstance(env, PomdpFile) or (starts := env.starts()) is None:  # see point_based.py
         return None
     try:
         graph = explore(env, starts)
@@ -80,7 +81,7 @@ def best_play(graph: Graph, horizon: int) -> Optimum:
         # Seen from one step earlier, all that is still to be earned comes one step later.
         lateness[:nodes] = graph.expect(nodes, 0.0, lateness + earned).take(best)
         earned[:nodes], steps[:nodes] = q.take(best), length.take(best)
-    means = [float(values[graph.roots].mean()) for values in (earned, steps, lateness)]
+    means = [graph.from_start(values) for values in (earned, steps, lateness)]
     return Optimum(means[0], means[1], means[2], graph.tolerance)
 
 
@@ -131,7 +132,9 @@ def flawless_play(graph: Graph, horizon: int) -> Optimum | None:
             )
             for node in free[time]
         }
-    steps = float(np.mean([length[root] for root in graph.roots.tolist()]))
+    steps = float(
+        np.average([length[root] for root in graph.roots.tolist()], weights=graph.start_weights)
+    )
     return (
         Optimum(float(most), steps, most * (steps - 1), graph.tolerance)
         if steps < math.inf
@@ -211,4 +214,4 @@ def greedy_return(graph: Graph, horizon: int, gamma: float, q: list[Array] | Non
         greedy = table >= (best - 1e-12 * np.abs(best))[:, None]
         returns = np.where(greedy, graph.expect(nodes, reward, earned), np.inf)
         earned[:nodes], values[:nodes] = -row_max(-returns), gamma * best
-    return float(earned[graph.roots].mean())
+    return graph.from_start(earned)

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from core import Agent, Array, Env, Picture, apply_rules, take
+from core import Agent, Array, Env, apply_rules, take
 from memorylab.acting import policies
 from memorylab.grading import solver
 from memorylab.grading.beliefs import Graph
 from memorylab.settings import AgentSettings
+from memorylab.tasks import chance
 from memorylab.tasks.states import per_world
 from memorylab.tasks.world_task import WorldTask
 
@@ -17,7 +18,6 @@ WHOLE_GRAPH = 64  # a graph with no more nodes is shown whole
 LONGEST_PLAY = 128
 MOST_PLAYS = 4
 AT_ONCE = 4096  # situations that an agent is asked about
-MOST_CELLS = 400  # in a picture of values
 
 
 class Walk(NamedTuple):
@@ -33,24 +33,16 @@ class QTable(NamedTuple):
     observations: Array  # [R, ...]
     learned: Array  # [R, A]
     true: Array  # [R, A]
+    legal: Array  # [R, A]; the others are never learned about
 
     @property
     def error(self) -> float:
-        return float(np.abs(self.learned - self.true).max())
+        return float(np.abs(self.learned - self.true)[self.legal].max())
 
 
 class QError(NamedTuple):
     largest: float
     situations: int  # that were checked
-
-
-class ValueMap(NamedTuple):
-    """Q-values for each cell that the robot can stand on, in one layout of a grid."""
-
-    picture: Picture
-    cells: list[tuple[int, int]]  # (x, y)
-    learned: Array  # [cells, A]
-    true: Array
 
 
 def shortest_walk(graph: Graph, node: int) -> Walk:
@@ -65,7 +57,9 @@ def shortest_walk(graph: Graph, node: int) -> Walk:
 def given_walk(env: Env, graph: Graph, start: int, actions: list[int]) -> Walk:
     state, nodes = take(env.starts() or {}, [start]), [int(graph.roots[start])]
     for action in actions[: env.horizon - 1]:
-        state, _, ended = apply_rules(env, state, np.array([action]))
+        odds = chance.odds_of(env, state, actions_now := np.array([action]))
+        likeliest = None if odds is None else odds.argmax(1)
+        state, _, ended = apply_rules(env, state, actions_now, likeliest)
         if ended[0]:
             break
         children = graph.child[graph.edges(nodes[-1], action)]
@@ -79,7 +73,7 @@ def best_walk(graph: Graph, node: int, q: list[Array]) -> Walk:
     nodes, actions = [node], []
     for table in q[:-1]:
         action = int(table[nodes[-1]].argmax())
-        if (child := int(graph.child[graph.edges(nodes[-1], action)[0]])) < 0:
+        if (child := graph.likeliest(nodes[-1], action)) < 0:
             break
         nodes.append(child)
         actions.append(action)
@@ -148,10 +142,10 @@ def q_error(world: WorldTask, agent: Agent, steps: int) -> QError | None:
             nodes = np.arange(first, min(first + AT_ONCE, end))
             parent, action = np.divmod(graph.arrivals[nodes], graph.actions)
             rows = parent - before if begin else np.zeros_like(nodes)
-            seen = world.flatten(world.env.observe(take(graph.states, nodes)))
+            seen = world.flatten(world.env.observe(states := take(graph.states, nodes)))
             pushed = agent.inputs.push(inputs[rows], seen, action if begin else -1)
             learned, after = agent.q_values(pushed, memory[rows])
-            largest = max(largest, float(np.abs(learned - true[nodes]).max()))
+            largest = max(largest, float(np.abs(learned - true[nodes])[world.legal(states)].max()))
             found.append((pushed, after))
         inputs, memory = map(np.concatenate, zip(*found, strict=True))
         before = begin
@@ -179,29 +173,11 @@ def compare(world: WorldTask, agent: Agent, steps: int, walks: list[Walk]) -> QT
     ]
     walk, when = np.array(shown).T
     true = np.array([q[t][nodes[n, t]] for n, t in shown])
-    return QTable(walk, seen[walk * longest + when], np.array(learned, float)[when, walk], true)
+    legal = world.legal(take(graph.states, nodes[walk, when]))
+    return QTable(
+        walk, seen[walk * longest + when], np.array(learned, float)[when, walk], true, legal
+    )
 
 
 def q_table(world: WorldTask, agent: Agent, steps: int) -> QTable | None:
     return compare(world, agent, steps, walks_of(world.env, agent.settings.gamma))
-
-
-def value_map(world: WorldTask, agent: Agent, steps: int) -> ValueMap | None:
-    """For small grids on which the robot moves up, down, left and right."""
-    env, graph = world.env, solver.graph_of(world.env)
-    if graph is None or env.actions != ("up", "down", "left", "right") or graph.size > 20_000:
-        return None
-    layout = env.picture(take(graph.states, 0))
-    if len(layout.tiles) * len(layout.tiles[0]) > MOST_CELLS:
-        return None
-    # The nodes that a robot can walk to from the first start share its layout.
-    cells, todo = {layout.robot or (0, 0): 0}, [0]
-    for node in todo:
-        for action in range(graph.actions * (node < graph.expanded)):
-            child = int(graph.child[graph.edges(node, action)[0]])
-            cell = env.picture(take(graph.states, child)).robot if child >= 0 else None
-            if cell and child < graph.expanded and cell not in cells:
-                cells[cell] = child
-                todo.append(child)
-    table = compare(world, agent, steps, [shortest_walk(graph, node) for node in cells.values()])
-    return table and ValueMap(layout, list(cells), table.learned, table.true)

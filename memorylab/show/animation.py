@@ -16,6 +16,7 @@ from memorylab.acting.rollout import Rollout
 from memorylab.settings.errors import Mistake
 from memorylab.show import canvas
 from memorylab.show.scene import MOST_UNITS, SIZE, Moment, Scene
+from memorylab.tasks.chance import Belief
 from memorylab.training import storage
 from memorylab.training.callbacks import Callback
 from memorylab.training.run import Run
@@ -32,19 +33,37 @@ def moment(rollout: Rollout, episode: int, memories: list[Array]) -> Moment:
     return Moment(world, view, episode, step, earned, q, action, memories)
 
 
+def first_belief(run: Run, copies: Any) -> Belief | None:
+    env = run.problem.env
+    if (
+        not (env and env.unknown())
+        or run.settings.action_repeat > 1
+        or not (starts := env.starts())
+    ):
+        return None
+    return Belief(env, starts, copies.state)
+
+
 def moments(run: Run, episodes: int, seed: int, hurried: bool) -> Iterator[tuple[Moment, int]]:
     """Test episodes, with the milliseconds for which to show each moment."""
     rng, horizon = np.random.default_rng([seed, 2**42]), run.problem.horizon
-    copies = run.problem.copies(1, rng, "test", drawn=True)
+    copies: Any = run.problem.copies(1, rng, "test", drawn=True)
     pause = 450 if horizon <= 100 else 80
     for episode in range(1, episodes + 1):
         rollout, memories = Rollout(copies, run.agent, policies.test_player(run.agent, rng)), []
+        belief = first_belief(run, copies)
         while rollout.playing[0]:
             memories.append(rollout.memory[0, :MOST_UNITS].copy())
             step = len(memories) - 1
             if not hurried or step % (1 + step // PACE) == 0 or step >= horizon - 3:
-                yield moment(rollout, episode, memories), pause if step else 900
-            rollout.step()
+                now = moment(rollout, episode, memories)
+                yield (
+                    now._replace(belief=belief.about_unknown() if belief else None),
+                    pause if step else 900,
+                )
+            action = int(rollout.step().action[0])
+            if belief and rollout.playing[0]:
+                belief.update(action, copies.state)
         yield moment(rollout, episode, memories), 900
         copies.restart(np.ones(1, bool))
 

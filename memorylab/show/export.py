@@ -13,6 +13,7 @@ from memorylab.layers import tfjs_net
 from memorylab.settings.errors import Mistake
 from memorylab.show import drawing
 from memorylab.table import TableAgent
+from memorylab.tasks import chance
 from memorylab.tasks.problem import Exam
 from memorylab.tasks.states import fingerprints, join, state_fingerprints
 from memorylab.tasks.world_task import WorldTask, exam_starts
@@ -40,11 +41,15 @@ def record(world: WorldTask, graph: Graph) -> dict[str, Any]:
         return pool.setdefault(as_json(part), len(pool))
 
     # The graph drops the state in which an episode ends, but the page shows it.
-    moves = np.flatnonzero(graph.child < 0)
-    last = apply_rules(env, take(graph.states, moves // graph.actions), moves % graph.actions)[0]
-    _, distinct, which = np.unique(state_fingerprints(last), return_index=True, return_inverse=True)
-    states, child = join([graph.states, take(last, distinct)]), graph.child.copy()
-    child[moves] = graph.size + which
+    node, action = np.divmod(np.arange(graph.expanded * graph.actions), graph.actions)
+    move, luck, odds = chance.outcomes(env, take(graph.states, node), action)
+    after, reward, ended = apply_rules(env, take(graph.states, node[move]), action[move], luck)
+    keys, known = state_fingerprints(after), state_fingerprints(graph.states)
+    order = np.argsort(known)
+    child = order.take(np.searchsorted(known[order], keys), mode="clip")
+    _, distinct, which = np.unique(keys[ended], return_index=True, return_inverse=True)
+    states = join([graph.states, take(take(after, ended), distinct)])
+    child[ended], final = graph.size + which, env.deadline_reward(after)
 
     seen = env.observe(states)
     _, samples, look = np.unique(fingerprints(seen), return_index=True, return_inverse=True)
@@ -52,16 +57,22 @@ def record(world: WorldTask, graph: Graph) -> dict[str, Any]:
     views = [[*map(pooled, env.view(seen[sample]))] for sample in samples]
     observations = world.flatten(seen[samples])
     digits = observations.dtype.kind == "i" and 0 <= observations.min() <= observations.max() <= 9
-    rewards, final = (
-        None if paid is None else [*map(pooled, paid.tolist())]
-        for paid in (graph.reward, graph.deadline_reward)
+    rewards, finals = (
+        None if paid is None else [*map(pooled, np.broadcast_to(paid, len(move)).tolist())]
+        for paid in (reward, final)
     )
+    listed = env.starts()
+    whole = listed is not None and count(listed) == len(graph.roots)
+    # With chance a move has several outcomes, which follow each other in `next` and the rewards.
+    firsts = np.searchsorted(move, range(len(node) + 1))
     return {
+        **({} if luck is None else {"firstOutcome": firsts, "chances": odds.round(7)}),
+        "startChances": env.start_chances() if whole else None,
         "starts": graph.roots,
         "next": child,
         "firstEnding": graph.size,
         "rewards": rewards,
-        "deadlineRewards": final,
+        "deadlineRewards": finals,
         "pictures": pictures,
         "look": look,
         "views": views,

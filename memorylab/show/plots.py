@@ -1,7 +1,8 @@
-"""Learning curves, and the learned values of a grid beside the true ones."""
+"""Learning curves."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,12 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
 from memorylab.grading import true_values
-from memorylab.show import canvas, verdict
+from memorylab.show import canvas, value_maps, verdict
 from memorylab.show.canvas import GREY, INK, RED, colour
-from memorylab.tasks.world_task import WorldTask
 from memorylab.training.run import MOST_Q_VALUES, Run
-
-ARROWS = "↑↓←→"
 
 
 def steps_axis(axes: Axes) -> None:
@@ -37,12 +35,33 @@ def draw_q_values(axes: Axes, run: Run, table: true_values.QTable) -> None:
     axes.set(ylabel="Q-value", title="Q-values and the truth")
 
 
+def draw_learning(axes: Axes, run: Run, number: int) -> None:
+    """What it earned while it explored, which may be far from what its greedy play earns."""
+    rows = [row for row in run.history if row.get("training_return") is not None]
+    if rows:
+        points = np.array([(row["steps"], row["training_return"]) for row in rows])
+        style: Any = {"color": colour(number), "linewidth": 1, "marker": ".", "alpha": 0.6}
+        axes.plot(*points.T, label=f"{run.names.agent}, while learning", **style)
+
+
+def fit_to_the_end(axes: Axes) -> None:
+    """Early disasters may leave the picture, or they would flatten all that follows."""
+    curves = [np.asarray(line.get_ydata(), float) for line in axes.lines]
+    # The latest value of each curve, and all of them but for its worst fifth.
+    low = min(min(np.quantile(curve, 0.2, method="higher"), curve[-1]) for curve in curves)
+    lowest, high = min(map(min, curves)), max(map(max, curves))
+    room = max(high - low, abs(high) / 2)
+    if room and lowest < low - 3 * room:
+        axes.set_ylim(low - room / 2, high + room / 10)
+        axes.set_title(f"Return (falls as low as {lowest:.4g})")
+
+
 def curves(runs: Sequence[Run], shown: bool) -> Figure:
     run = runs[0]
     truth = run.validate()  # the curves come from validation, so their optimum must too
     panels = 3 if truth.table else 2
-    figure = canvas.figure((4.2 * panels, 4.2), shown, "Learning curves")
-    figure.subplots_adjust(0.2 / panels, 0.25, 0.98, 0.84, wspace=0.27)
+    figure = canvas.figure((4.2 * panels, 4.5), shown, "Learning curves")
+    figure.subplots_adjust(0.2 / panels, 0.3, 0.98, 0.84, wspace=0.27)
     figure.suptitle(f"{', '.join(run.names.agent for run in runs)} on {run.label}")
     returns, lengths, *third = figure.subplots(1, panels)
     returns.set(ylabel="return per episode", title="Return")
@@ -57,6 +76,8 @@ def curves(runs: Sequence[Run], shown: bool) -> Figure:
             points = np.array([(row["steps"], row[key]) for row in rows], float)
             dashes = canvas.DASHES[number % 4]  # so that equal curves do not hide each other
             axes.plot(*points.T, dashes, color=colour(number), linewidth=2, label=each.names.agent)
+        if not truth.bounds:  # a file's return is discounted, and that of training is not
+            draw_learning(returns, each, number)
 
     if truth.optimum:
         name = "bound" if truth.bound else "optimum"
@@ -68,6 +89,7 @@ def curves(runs: Sequence[Run], shown: bool) -> Figure:
         returns.axhline(
             ceiling, color=RED, linestyle=":", linewidth=1.5, label="best without memory"
         )
+    fit_to_the_end(returns)
     if truth.table and runs[1:]:
         third[0].set_yscale("symlog", linthresh=0.001)
         third[0].yaxis.set_minor_locator(NullLocator())
@@ -77,35 +99,15 @@ def curves(runs: Sequence[Run], shown: bool) -> Figure:
         draw_q_values(third[0], run, truth.table)
     for axes in figure.axes:
         steps_axis(axes)
-        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=3, columnspacing=1)
-    return figure
-
-
-def values(run: Run, found: true_values.ValueMap, shown: bool) -> Figure:
-    """Each cell's best value. True arrows show every best action, as several may tie."""
-    from memorylab.show.drawing import Board
-
-    height, width = len(found.picture.tiles), len(found.picture.tiles[0])
-    figure = canvas.figure((9, min(4.2 * height / width, 6) + 0.9), shown, "Values")
-    figure.subplots_adjust(0.02, 0.03, 0.98, 0.82, wspace=0.08)
-    figure.suptitle(f"{run.title}: max Q and the greedy action")
-    size = min(14, 56 / max(width, height))
-    sides = ("learned", found.learned, 0), ("true", found.true, 1e-9)
-    for axes, (title, table, tie) in zip(figure.subplots(1, 2), sides, strict=True):
-        Board(axes, title).show(found.picture._replace(robot=None))
-        for (x, y), q in zip(found.cells, table, strict=True):
-            best = np.flatnonzero(q >= q.max() - tie) if tie else [q.argmax()]
-            text = "".join(ARROWS[action] for action in best) + f"\n{q.max():.3f}"
-            axes.text(x, y, text, ha="center", va="center", size=size, color=INK)
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2, columnspacing=1)
     return figure
 
 
 def write_plots(runs: Sequence[Run], folder: Path, shown: bool) -> list[Path]:
-    run, alone = runs[0], len(runs) == 1
-    name = "curve" if alone else "+".join(run.names.agent for run in runs)
+    agents = "+".join(run.names.agent for run in runs)
+    names = (agents, f"{agents}.values") if runs[1:] else ("curve", "values")
     with canvas.styled():
-        files = [canvas.save(curves(runs, shown), folder / f"{name}.png")]
-        world = run.problem if alone and isinstance(run.problem, WorldTask) else None
-        if world and (found := true_values.value_map(world, run.agent, run.steps)):
-            files.append(canvas.save(values(run, found, shown), folder / "values.png"))
+        files = [canvas.save(curves(runs, shown), folder / f"{names[0]}.png")]
+        if figure := value_maps.draw(runs, shown):
+            files.append(canvas.save(figure, folder / f"{names[1]}.png"))
     return files

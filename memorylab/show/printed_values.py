@@ -32,9 +32,13 @@ def as_text(table: QTable) -> str:
         if row and step[row] == 0 and step.any():
             lines.append("")
         cells = [number(value).rjust(digits) for value in learned]
+        truths, legal = list(map(number, true)), table.legal[row]
+        for action in np.flatnonzero(~legal):
+            cells[action], truths[action] = "-".rjust(digits), "-"
+        learned = np.where(legal, learned, -np.inf)
         if len(cells) == 2:
             values = (" <-- " if learned[0] > learned[1] else " --> ").join(cells)
         else:
             values = " ".join(c + " *"[n == int(learned.argmax())] for n, c in enumerate(cells))
-        lines.append(f"{labels[row]:<{width}} : {values}  # ({', '.join(map(number, true))})")
+        lines.append(f"{labels[row]:<{width}} : {values}  # ({', '.join(truths)})")
     return "\n".join(lines)

@@ -1,5 +1,6 @@
 """One moment of play on a figure: the world, the agent's view, its Q-values and its memory."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from core import Array, Picture
-from memorylab.show.canvas import BLUE, GREY, ORANGE
+from memorylab.show.canvas import BLUE, GREEN, GREY, ORANGE
 from memorylab.show.drawing import Board
 from memorylab.training.run import Run
 
@@ -26,21 +27,27 @@ class Moment(NamedTuple):
     q: Array | None
     action: int | None  # None once the episode has ended
     memories: list[Array]  # one for each step so far
+    belief: Array | None = None  # the true chance of each value of what the world keeps unknown
 
 
 class Scene:
     def __init__(self, figure: Figure, run: Run, title: str) -> None:
         self.figure, self.horizon = figure, run.problem.horizon
-        grid = figure.add_gridspec(2, 2, height_ratios=(1.3, 1), hspace=0.42, wspace=0.3)
+        unknown = run.problem.env and run.problem.env.unknown()
+        width = 3 if unknown else 2
+        grid = figure.add_gridspec(
+            2, 6, height_ratios=(1.3, 1), hspace=0.42, wspace=1.1 * width - 1.1
+        )
+        below = [grid[1, first : first + 6 // width] for first in range(0, 6, 6 // width)]
         figure.subplots_adjust(0.12, 0.1, 0.95, 0.8)
         figure.suptitle(title, size=14, weight="bold")
         self.caption = figure.text(0.5, 0.885, "", ha="center", size=12)
-        self.world = Board(figure.add_subplot(grid[0, 0]), "The world")
-        self.view = Board(figure.add_subplot(grid[0, 1]), "What the agent sees")
+        self.world = Board(figure.add_subplot(grid[0, :3]), "The world")
+        self.view = Board(figure.add_subplot(grid[0, 3:]), "What the agent sees")
 
-        names = run.problem.action_names[:MOST_BARS]
+        names: Sequence[str] = run.problem.action_names[:MOST_BARS]
         self.values = figure.add_subplot(
-            grid[1, 0], title="Q-values", xlabel="discounted return expected"
+            below[0], title="Q-values", xlabel="discounted return expected"
         )
         self.bars = self.values.barh(range(len(names)), 0, tick_label=names)
         self.numbers = [
@@ -50,7 +57,7 @@ class Scene:
         self.values.axvline(0, color=GREY, linewidth=0.8)
         self.low, self.high, self.span = 0.0, 0.0, 0
 
-        self.memory = figure.add_subplot(grid[1, 1], title="Memory (blue below 0, red above)")
+        self.memory = figure.add_subplot(below[1], title="Memory (blue < 0 < red)")
         self.trace = self.memory.imshow(
             [[np.nan]], "RdBu_r", vmin=-1, vmax=1, aspect="auto", interpolation="nearest"
         )
@@ -64,10 +71,33 @@ class Scene:
                 0.5, 0.5, note, ha="center", color=GREY, transform=self.memory.transAxes
             )
 
+        self.belief = None
+        if unknown:
+            axes, names = figure.add_subplot(below[2], title="True belief"), unknown[1]
+            self.belief = axes.stairs(
+                np.zeros(len(names)),
+                np.arange(len(names) + 1) - 0.5,
+                orientation="horizontal",
+                fill=True,
+                color=GREEN,
+            )
+            axes.set(xlim=(0, 1), ylim=(len(names) - 0.5, -0.5), xlabel="chance")
+            if len(names) <= MOST_BARS:
+                axes.set_yticks(range(len(names)), [name[:12] for name in names], size=8)
+            else:
+                axes.set_ylabel(unknown[0])
+
     def moving(self) -> list[Artist]:
         """All that `show` changes, as long as the axes keep their limits."""
         boards = self.world.artists() + self.view.artists()
-        return [*boards, *self.bars, *self.numbers, self.trace, self.caption]
+        return [
+            *boards,
+            *self.bars,
+            *self.numbers,
+            self.trace,
+            self.caption,
+            *filter(None, [self.belief]),
+        ]
 
     def set_visible(self, visible: bool) -> None:
         for artist in self.moving():
@@ -87,6 +117,8 @@ class Scene:
         self.view.show(moment.view)
         if moment.q is not None:
             self.show_values(moment.q[:MOST_BARS] * (moment.action is not None), moment.action)
+        if self.belief and moment.belief is not None:
+            self.belief.set_data(moment.belief)
         if moment.memories[0].size:
             self.show_memory(np.array(moment.memories).T)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from core import Env
 from memorylab.grading import memoryless, objective
 from memorylab.grading.grade import SOLVED_SHARE, Grade, significant
 from memorylab.settings import config
@@ -29,6 +30,7 @@ def figures(run: Run, grade: Grade, folder: Path | None, seconds: float) -> dict
         "episode_steps": grade.steps,
         "optimal_return": grade.optimum and significant(grade.optimum.earned),
         "optimal_is_bound": grade.optimum and grade.bound,
+        "optimal_bounds": grade.bounds and list(grade.bounds),
         "solved": grade.solved,
         "solved_at": run.solved_at(grade),
         "settled": run.agent.settled(),
@@ -37,9 +39,13 @@ def figures(run: Run, grade: Grade, folder: Path | None, seconds: float) -> dict
     }
 
 
+def rules_of(run: Run) -> Env | None:
+    return run.problem.world and run.problem.world.env
+
+
 def binding_ceiling(run: Run, grade: Grade) -> float | None:
     """The best return without memory, where that is short of the optimum."""
-    env, best = run.problem.env, grade.optimum
+    env, best = rules_of(run), grade.optimum
     if not (env and best) or (ceiling := memoryless.ceiling(env)) is None:
         return None
     return ceiling if ceiling < best.earned - best.tolerance else None
@@ -59,14 +65,20 @@ def play_lines(run: Run, grade: Grade, number: Format) -> Lines:
     n, policy = grade.episodes, run.settings.test_policy
     starts = len(grade.greedy.earned)
     exact = "exact: " + ("the one start" if starts == 1 else f"all {starts:,} starts")
+    if grade.method == "outcomes":
+        exact = "exact: the expectation over every outcome"
     if grade.exact:
         basis = exact
     elif grade.interval:
         low, high = map(number, grade.interval)
-        basis = f"{low} to {high}, the 95% interval of {n:,} fresh episodes"
+        estimates = grade.method == "outcomes" and grade.played is grade.greedy
+        what = "estimates, as there are too many outcomes" if estimates else "fresh episodes"
+        basis = f"{low} to {high}, the 95% interval of {n:,} {what}"
     else:
         basis = "one episode" if n == 1 else f"all {n:,} episodes earned this"
         basis += ", which gives no interval"
+    if grade.bounds:
+        basis = f"discounted, and estimated from regrets; {basis}"
     lines = {"return": f"{number(grade.earned)} ({basis})", "episode": f"{grade.steps:.2f} steps"}
     if run.settings.action_repeat > 1:
         lines["episode"] += f", which are {grade.played.steps.mean():.2f} of the task's"
@@ -90,16 +102,20 @@ def play_lines(run: Run, grade: Grade, number: Format) -> Lines:
 def optimum_lines(run: Run, grade: Grade, number: Format) -> Lines:
     problem, best = run.problem, grade.optimum
     if best is None:
-        if problem.env:
+        if problem.world:
             return {"optimum": "unknown: this task is too large for the solver"}
         if problem.threshold is None or grade.cut:
             return {}
         return {"threshold": f"{problem.threshold:g}, as the task registers it"}
 
     text = f"{number(best.earned)} in {best.steps:.2f} steps"
-    if not grade.listed:
+    if grade.bounds:
+        low, high = map(number, grade.bounds)
+        text = low if low == high else f"between {low} and {high}"
+        text += f", over {problem.horizon:,} steps" * (not problem.world.env.endless)
+    elif not problem.world.listed:
         text += " on the same layouts"
-    if grade.bound:
+    if grade.bound and not grade.bounds:
         text += ", for a player who also sees their hidden part"
     if run.settings.action_repeat > 1:
         text += ", choosing anew at each step"
@@ -110,11 +126,13 @@ def optimum_lines(run: Run, grade: Grade, number: Format) -> Lines:
         reached = f"{min(tenths, 999 if gap else 1000) / 10:.1f}% of it"
     else:
         reached = f"{gap:.3g} below it" if gap else "all of it"
+    if grade.bounds and grade.bound:
+        return {"bounds": f"the optimum is {text}", "reached": reached.replace(" it", " the upper")}
     return {"bound" if grade.bound else "optimum": text, "reached": reached}
 
 
 def q_error_lines(run: Run, grade: Grade) -> Lines:
-    if grade.error is None or grade.q_error is None or run.problem.env is None:
+    if grade.error is None or grade.q_error is None:
         return {}
 
     tolerance = grade.optimum.tolerance if grade.optimum else 0
@@ -134,7 +152,7 @@ def q_error_lines(run: Run, grade: Grade) -> Lines:
 
 def cause_lines(run: Run, grade: Grade, number: Format) -> Lines:
     """What keeps even a perfect learner with these settings from solving the task."""
-    env, settings, lines = run.problem.env, run.settings, {}
+    env, settings, lines = rules_of(run), run.settings, {}
     if env is None or not grade.listed or grade.solved is not False or run.agent.settled():
         return {}
     forgets = not run.agent.memory_size and settings.window == 1 and not settings.last_action
@@ -171,7 +189,7 @@ def solved_lines(run: Run, grade: Grade) -> Lines:
     share, since, best = f"{SOLVED_SHARE:.0%} of the", run.solved_at(grade), grade.optimum
     rule = (
         "the best play from every start"
-        if grade.listed
+        if grade.method == "starts"
         else f"{share} optimum"
         if best
         else "the threshold"

@@ -47,6 +47,7 @@ class Cell(NamedTuple):
     settings: dict[str, Any]  # all of the agent's, so that a worker needs no preset
     varied: dict[str, str]
     key: str  # changes with any setting that the result depends on
+    task: Any = None  # the rules, if they came from a file
 
     def folder(self, root: Path) -> Path:
         return root / f"{self.names.agent}-{quote(self.names.task, safe='')}-{self.key}"
@@ -106,7 +107,7 @@ def plan(requests: Sequence[Request], vary: Sequence[str], seeds: int) -> list[C
         if settings.watch or settings.tensorboard or settings.log in ("interval", "episode"):
             raise Mistake("watch, log and tensorboard follow a single run: use them with L")
         key = key_of(run, request)  # the same for 0.5 and 0.50, which make one cell
-        cells.setdefault(key, Cell(run.names, given, settings.model_dump(), varied, key))
+        cells.setdefault(key, Cell(run.names, given, settings.model_dump(), varied, key, base.task))
     return list(cells.values())
 
 
@@ -115,7 +116,7 @@ def work(cell: Cell, seed: int, planned: sources.Marks) -> tuple[Row, bytes]:
     began = time.perf_counter()
     sources.watch()
     sources.forget_if_edited()
-    whole = Request(cell.names, cell.given, lambda *_: cell.settings)
+    whole = Request(cell.names, cell.given, lambda *_: cell.settings, cell.task)
     steps, request = learning.take_budget(whole)
     catalog.task_name(cell.names.world, cell.names.task)  # imports a user's module
     run = building.new_run(request, seed)

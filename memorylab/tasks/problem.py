@@ -60,11 +60,16 @@ class Problem(ABC):
     spaces: Spaces
     action_names: tuple[str, ...]
     horizon: int  # no episode is longer
-    env: Env | None = None  # the rules, if the solver can have them
+    env: Env | None = None  # the rules, if it is one of our worlds or a user's
     threshold: float | None = None  # the return that counts as solved, if it cannot
     own_limit: int | None = None  # where the task itself ends episodes, if it says so
     arguments: dict[str, Any] = {}  # for an outside task's constructor
     single = False  # there is one instance, so an evaluation must wait for an episode's end
+
+    @property
+    def world(self) -> Any:
+        """The WorldTask that it is graded as, if the solver can have its rules."""
+        return None
 
     @property
     def episode_length(self) -> int:

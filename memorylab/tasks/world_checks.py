@@ -1,5 +1,6 @@
 """Holds a world to the contract of `core.Env`, on which every exact answer rests."""
 
+import inspect
 import pickle
 import random
 from collections import Counter
@@ -9,6 +10,7 @@ import numpy as np
 
 from core import Array, Env, State, count, take
 from memorylab.settings.errors import Failure, Mistake
+from memorylab.tasks import chance
 from memorylab.tasks.states import copy, state_bytes, state_fingerprints
 
 STEPS = 10  # of random play; the solver and the verdict check the states further on
@@ -44,10 +46,13 @@ def check_finite(rewards: Any) -> None:
         raise Failure(f"the task gave {number} as a reward: a forbidden move needs a finite price")
 
 
-def effects(env: Env, state: State, action: Array) -> tuple[State, Effects]:
+def effects(env: Env, state: State, action: Array, luck: Array | None) -> tuple[State, Effects]:
     """One step, with the shape of all that comes back checked."""
     name, n = type(env).__name__, len(action)
-    result = env.transition(copy(state), action.copy())
+    odds = chance.odds_of(env, copy(state), action.copy())
+    if (odds is None) != (luck is None):
+        raise Mistake(f"{name}.chances gives None only at times: give [1.0] for a sure step")
+    result = env.transition(copy(state), action.copy(), *([] if luck is None else [luck.copy()]))
     if not (isinstance(result, tuple) and len(result) == 3):
         raise Mistake(f"{name}.transition must return (state, reward, ended)")
     after, *numbers = result
@@ -64,37 +69,41 @@ def effects(env: Env, state: State, action: Array) -> tuple[State, Effects]:
     return after, {
         "transition": [*map(after.get, state), *(np.broadcast_to(v, n) for v in numbers)],  # type: ignore[list-item]
         "observe": [seen],
+        "chances": [] if odds is None else [odds],
         "deadline_reward": [] if final is None else [np.broadcast_to(final, n)],
     }
 
 
-def draws(env: Env, state: State, action: Array) -> bool:
+def draws(env: Env, state: State, action: Array, luck: Array | None) -> bool:
     before = shared_generators()
-    effects(env, state, action)
+    effects(env, state, action, luck)
     return shared_generators() != before
 
 
-def check_step(env: Env, state: State, action: Array) -> State:
-    """Refuse rules that give a row anything but one result. Returns the next state."""
+def check_step(env: Env, state: State, action: Array) -> tuple[State, Array]:
+    """Refuse rules that give a row and its luck any but one result. Returns states and endings."""
     name, before = type(env).__name__, shared_generators()
-    after, once = effects(env, state, action)
+    luck = chance.draw(env, state, action, np.random.default_rng(0))
+    if luck is not None and len(inspect.signature(env.transition).parameters) < 3:
+        raise Mistake(f"{name} has `chances`, so write transition(self, state, action, luck)")
+    after, once = effects(env, state, action, luck)
     rows = np.arange(len(action))[:0:-1] if len(action) > 1 else [0]  # another order and size
-    again = effects(env, take(state, rows), action[rows])[1]
+    again = effects(env, take(state, rows), action[rows], None if luck is None else luck[rows])[1]
     odd = [key for key in once if not alike([values[rows] for values in once[key]], again[key])]
     # Another thread may have drawn meanwhile, but will not do so every time.
-    drew = shared_generators() != before and all(draws(env, state, action) for _ in range(20))
-    if odd and not drew and alike(once[odd[0]], effects(env, state, action)[1][odd[0]]):
+    drew = shared_generators() != before and all(draws(env, state, action, luck) for _ in range(20))
+    if odd and not drew and alike(once[odd[0]], effects(env, state, action, luck)[1][odd[0]]):
         raise Mistake(
             f"{name}.{odd[0]} gives a row another result in another batch, so it mixes rows or "
-            "has chance in it: treat each row by itself, and leave chance to `start`"
+            "has chance in it: treat each row by itself, and state its chance in `chances`"
         )
     if odd or drew:
         raise Mistake(
             f"{name}.{odd[0] if odd else 'transition or observe'} has chance in it, so no grade "
-            "would be exact: draw all chance in `start(rng, n)` and keep it in the state "
-            '(docs/extending.md, "Chance"), or learn it as a Gymnasium task'
+            "would be exact: state it in `chances` (docs/chance.md), draw it in `start(rng, n)`, "
+            "or learn it as a Gymnasium task"
         )
-    return after
+    return after, once["transition"][-1]
 
 
 def check_starts(env: Env) -> State:
@@ -102,6 +111,7 @@ def check_starts(env: Env) -> State:
     name, listed = type(env).__name__, env.starts()
     if listed is not None:
         check_state(f"{name}.starts", listed)
+        chance.start_weights(env, listed)
         if not alike([*listed.values()], [*(env.starts() or {}).values()]):
             raise Mistake(f"{name}.starts has chance in it: list them all, or write `start`")
     elif type(env).start is Env.start:
@@ -121,8 +131,11 @@ def check_odds(env: Env, listed: State, n: int) -> None:
     """Learning draws its starts, and grading takes each listed one once: they must agree."""
     drawn = env.start(np.random.default_rng(1), n)
     cast = {key: drawn[key].astype(listed[key].dtype) for key in listed if key in drawn}
-    in_list, found = (Counter(state_fingerprints(s).tolist()) for s in (listed, cast))
-    due = {key: n * times / count(listed) for key, times in in_list.items()}
+    keys, same = np.unique(state_fingerprints(listed), return_inverse=True)
+    due = dict(
+        zip(keys.tolist(), n * np.bincount(same, chance.start_weights(env, listed)), strict=True)
+    )
+    found = Counter(state_fingerprints(cast).tolist())
     if found.keys() - due.keys() or any(
         abs(found[k] - due[k]) > 6 * due[k] ** 0.5 + 6 for k in due
     ):
@@ -139,9 +152,8 @@ def check_world(env: Env) -> Array:
     rng, state, seen = np.random.default_rng(0), check_starts(env), []
     for _ in range(min(env.horizon, STEPS)):
         action = rng.integers(len(env.actions), size=count(state))
-        after = check_step(env, state, action)
+        after, ended = check_step(env, state, action)
         seen += [env.observe(state), env.observe(after)]
-        ended = np.broadcast_to(env.transition(state, action)[2], len(action))
         if ended.all():
             break
         state = take(after, ended == 0)

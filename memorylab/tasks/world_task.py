@@ -9,6 +9,7 @@ from gymnasium.spaces import Discrete
 
 from core import MAX_EPISODE, Array, Env, Picture, Rng, Saved, State, apply_rules, count, take
 from memorylab.settings.errors import Mistake
+from memorylab.tasks import chance
 from memorylab.tasks.identity import digest
 from memorylab.tasks.problem import STREAMS, Copies, Exam, Problem, Purpose
 from memorylab.tasks.spaces import Spaces, describe
@@ -58,6 +59,8 @@ def draw_starts(env: Env, n: int, rng: Rng, purpose: Purpose) -> State:
 @per_world
 def exam_starts(env: Env, exam: Exam) -> State:
     n, purpose, seed = exam.episodes, exam.purpose, exam.seed
+    if exam.repeated and env.start_chances() is not None:
+        return env.start(np.random.default_rng([STREAMS[purpose], seed, 2**40]), n)
     if (listed := env.starts()) is not None:
         return join([listed] * math.ceil(n / count(listed))) if exam.repeated else listed
     if n * state_bytes(env.start(np.random.default_rng(0), 1)) > 2**28:
@@ -75,7 +78,6 @@ class WorldCopies(Copies):
         self.size = count(starts)
         self.state, self.time = copy(starts), np.zeros(self.size, int)  # rules may write into it
         self.waiting = take(starts, slice(0))  # starts that are drawn and not yet used
-        self.all_legal = np.ones((self.size, world.spaces.actions), bool)
 
     def restart(self, rows: Array) -> None:
         n = int(np.count_nonzero(rows))
@@ -92,14 +94,17 @@ class WorldCopies(Copies):
             self.state[name] = self.state[name].astype(np.result_type(self.state[name], values))
             self.state[name][rows] = values
 
+    def step(self, state: State, action: Array, time: Array) -> tuple[State, Array, Array, Array]:
+        return self.env.step(state, action, time, chance.draw(self.env, state, action, self.rng))
+
     def advance(self, action: Array, rows: Array) -> tuple[Array, Array, Array]:
         if self.checked:
             check_step(self.env, take(self.state, rows), action[rows])
         if rows.all():
-            self.state, reward, terminated, truncated = self.env.step(self.state, action, self.time)
+            self.state, reward, terminated, truncated = self.step(self.state, action, self.time)
         else:
             reward, terminated, truncated = np.zeros(self.size), *np.zeros((2, self.size), bool)
-            moved, reward[rows], terminated[rows], truncated[rows] = self.env.step(
+            moved, reward[rows], terminated[rows], truncated[rows] = self.step(
                 take(self.state, rows), action[rows], self.time[rows]
             )
             self.put(rows, moved)
@@ -107,8 +112,8 @@ class WorldCopies(Copies):
         return reward, terminated, truncated
 
     def observe(self, rows: Array | slice = slice(None)) -> tuple[Array, Array]:
-        seen = self.env.observe(take(self.state, rows))
-        return self.world.flatten(seen), self.all_legal[: len(seen)]
+        state = take(self.state, rows)
+        return self.world.flatten(self.env.observe(state)), self.world.legal(state)
 
     def observation(self, row: int) -> Any:
         return self.env.observe(take(self.state, [row]))[0]
@@ -139,6 +144,14 @@ class WorldTask(Problem):
         self.horizon = self.own_limit = env.horizon
         self.listed = env.starts() is not None
 
+    @property
+    def world(self) -> "WorldTask":
+        return self
+
+    def legal(self, state: State) -> Array:
+        """[N, A]. Our own worlds allow every action."""
+        return np.ones((count(state), self.spaces.actions), bool)
+
     def flatten(self, observations: Array) -> Array:
         (part,) = self.spaces.parts
         return self.spaces.stored(part, observations.reshape(-1, part.size))
@@ -151,13 +164,14 @@ class WorldTask(Problem):
                 self.env.start(np.random.default_rng(0), 16),
                 f"{name} (NumPy {np.__version__})",
             )
-        plays, actions = np.arange(64), len(self.action_names)
+        plays, actions, rng = np.arange(64), len(self.action_names), np.random.default_rng(0)
         state, met = take(starts, plays * count(starts) // len(plays)), list[Array]()
         for time in range(min(self.horizon, 32)):
             held = time // (1 + plays // actions % 8)  # each play changes action at its own pace
-            state, reward, ended = apply_rules(
-                self.env, state, (plays + held * (plays // 8)) % actions
-            )
+            action = (plays + held * (plays // 8)) % actions
+            if (luck := chance.draw(self.env, state, action, rng)) is not None:
+                met.append(np.asarray(self.env.chances(state, action)))
+            state, reward, ended = apply_rules(self.env, state, action, luck)
             met += [self.env.observe(state), reward, ended]
             state, plays = take(state, ~ended), plays[~ended]
             if not len(plays):

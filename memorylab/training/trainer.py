@@ -172,7 +172,7 @@ class Trainer:
             return True
         if not ("stop_when_solved" in self.early_stops and all(grade.solved for grade in grades)):
             return False
-        if (threshold := self.run.problem.threshold) is None:
+        if (threshold := self.run.problem.threshold) is None or self.run.problem.world:
             return True
         # Against a fixed threshold, episodes can be lucky too: clear it by two standard errors.
         returns = np.concatenate([grade.greedy.earned for grade in grades])

@@ -35,6 +35,9 @@ class Game {
   // With no start given, any other than the present one.
   begin(start) {
     const n = this.record.starts.length;
+    // Where there is chance, the last start must not give the next one away.
+    const { chances, startChances } = this.record;
+    if (chances || startChances) start ??= draw(startChances ?? Array(n).fill(1));
     start ??= ((this.episode?.start ?? 0) + 1 + Math.floor(Math.random() * (n - 1))) % n;
     this.episode = new Episode(this.record, this.about, start);
     this.agent.reset();
@@ -60,7 +63,7 @@ class Game {
   }
 
   play() {
-    if (this.episode.ended) this.begin(this.episode.start);
+    if (this.episode.ended) this.begin(this.record.chances ? undefined : this.episode.start);
     this.byHand = false;
     this.timer = setInterval(() => this.move(this.agent.action), this.about.horizon > 100 ? 40 : 450);
     this.draw();

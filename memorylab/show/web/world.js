@@ -1,5 +1,10 @@
 // An episode, played by looking up world.json. The rules themselves stay in Python.
 
+function draw(chances) {
+  let left = Math.random() * chances.reduce((sum, chance) => sum + chance);
+  return Math.max(0, chances.findIndex((chance) => (left -= chance) < 0));
+}
+
 class Episode {
   constructor(record, about, start) {
     Object.assign(this, { record, about, start });
@@ -26,10 +31,16 @@ class Episode {
     return Array.from(this.record.observations[this.record.look[this.node]], Number);
   }
 
+  // Where the outcomes of so many moves begin and end.
+  outcomes(move, moves = 1) {
+    return [move, move + moves].map((at) => this.record.firstOutcome?.[at] ?? at);
+  }
+
   step(action) {
     const { record, about } = this;
     for (let repeat = 0; repeat < about.actionRepeat && !this.ended; repeat++) {
-      const move = this.node * about.actions.length + action;
+      const [first, end] = this.outcomes(this.node * about.actions.length + action);
+      const move = first + (record.chances ? draw(record.chances.slice(first, end)) : 0);
       const last = ++this.time >= about.horizon;
       this.earned += record.pool[((last && record.deadlineRewards) || record.rewards)[move]];
       this.node = record.next[move];
@@ -45,7 +56,7 @@ class Episode {
     const steps = new Map([[starts[this.start], 0]]);
     for (const [node, n] of steps) {
       if (node >= firstEnding) return n;
-      for (const child of next.slice(node * actions, (node + 1) * actions)) {
+      for (const child of next.slice(...this.outcomes(node * actions, actions))) {
         if (!steps.has(child)) steps.set(child, n + 1);
       }
     }

@@ -13,7 +13,7 @@ from core import MAX_EPISODE, Rng
 from memorylab.settings.errors import Mistake
 from memorylab.tasks import identity
 from memorylab.tasks.identity import Environment
-from memorylab.tasks.outside import grids, trials
+from memorylab.tasks.outside import grids, published, trials
 from memorylab.tasks.outside.copies import GymCopies
 from memorylab.tasks.outside.supply import Source, Supply
 from memorylab.tasks.problem import Exam, Problem, Purpose
@@ -115,6 +115,11 @@ class GymTask(Problem):
             if same_play and alike and type(env.unwrapped) is type(fresh.supply.first.unwrapped):
                 return known.id
         return None
+
+    @cached_property
+    def world(self) -> published.PublishedTask | None:
+        env = published.world_of(self.supply, self.spaces, self.own_limit or EPISODE_CAP)
+        return published.PublishedTask(env) if env else None
 
     @property
     def title(self) -> str:

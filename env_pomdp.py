@@ -1,0 +1,171 @@
+"""Classic problems in which the world is seen only through noise, or only in part.
+
+Tiger:       it is behind one of two doors. Listening pays -1, and names the right side with the
+             chance `accuracy`. Opening a door ends the episode: -100 at the tiger, else 10.
+CryingBaby:  a hungry baby costs 10 a step, and feeding it 5. It gets hungry with the chance 0.1.
+             It cries with the chance 0.8 if it is hungry, and 0.1 if not.
+LoadUnload:  a cart picks up a load at the left end, and gets 1 for dropping it at the right end.
+             It sees only whether it is at an end, and not whether it is loaded.
+Any .pomdp file is a task too: give its path.
+
+Play it: python env_pomdp.py tiger
+"""
+
+import enum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from pydantic import Field
+
+from core import MAX_EPISODE, Array, Env, Picture, State
+from memorylab.gym_wrapper import register
+
+LISTEN, NOTHING = 0, 2
+
+
+class Tiger(Env):
+    actions = ("listen", "open left", "open right")
+    arrows = {"up": LISTEN, "down": LISTEN, "left": 1, "right": 2}
+
+    accuracy: float = Field(0.85, ge=0, le=1, description="the chance of hearing the right side")
+    limit: int = Field(20, ge=1, le=MAX_EPISODE, description="the episode ends here")
+
+    @property
+    def horizon(self) -> int:
+        return self.limit
+
+    @cached_property
+    def observation_space(self) -> spaces.Space[Any]:
+        return spaces.Discrete(3)  # heard on the left, on the right, or nothing
+
+    def starts(self) -> State:
+        return {"tiger": np.arange(2), "heard": np.full(2, NOTHING), "opened": np.full(2, NOTHING)}
+
+    def chances(self, state: State, action: Array) -> list[float]:
+        return [self.accuracy, 1 - self.accuracy]
+
+    def transition(self, state: State, action: Array, luck: Any = 0) -> tuple[State, Array, Array]:
+        tiger, listens = state["tiger"], action == LISTEN
+        heard = np.where(luck == 0, tiger, 1 - tiger)
+        moved = {
+            "tiger": tiger,
+            "heard": np.where(listens, heard, NOTHING),
+            "opened": np.where(listens, NOTHING, action - 1),
+        }
+        return moved, self.deadline_reward(moved), ~listens
+
+    def deadline_reward(self, state: State) -> Array:
+        """The last step pays as any other does."""
+        opened = state["opened"]
+        return np.where(opened == NOTHING, -1.0, np.where(opened == state["tiger"], -100.0, 10.0))
+
+    def observe(self, state: State) -> Array:
+        return state["heard"]
+
+    def unknown(self) -> tuple[str, tuple[str, ...]]:
+        return "tiger", ("tiger left", "tiger right")
+
+    def picture(self, state: State) -> Picture:
+        side, opened = int(state["tiger"]), int(state["opened"])
+        robot = (1, 1) if opened == NOTHING else (2 * opened, 0)
+        return Picture([("X#G", "G#X")[side], "..."], robot, labels=[(2 * side, 0, "tiger")])
+
+    def view(self, observation: Array) -> Picture:
+        heard = int(observation)
+        return Picture(
+            ["###", "..."], (1, 1), labels=[(2 * heard, 1, "growl")] * (heard != NOTHING)
+        )
+
+
+class CryingBaby(Env):
+    actions = ("wait", "feed")
+    arrows = {"down": 0, "up": 1}
+
+    limit: int = Field(12, ge=1, le=MAX_EPISODE, description="the episode ends here")
+
+    @property
+    def horizon(self) -> int:
+        return self.limit
+
+    @cached_property
+    def observation_space(self) -> spaces.Space[Any]:
+        return spaces.Discrete(2)
+
+    def starts(self) -> State:
+        return {"hungry": np.zeros(1, int), "cries": np.zeros(1, int), "fed": np.zeros(1, int)}
+
+    def chances(self, state: State, action: Array) -> Array:
+        """Of: quiet, crying, hungry and quiet, hungry and crying."""
+        hungry = np.where(action == 1, 0, np.where(state["hungry"], 1, 0.1))[:, None]
+        return np.hstack([(1 - hungry) * [0.9, 0.1], hungry * [0.2, 0.8]])
+
+    def transition(self, state: State, action: Array, luck: Any = 0) -> tuple[State, Array, Array]:
+        moved = {"hungry": luck // 2, "cries": luck % 2, "fed": action}
+        return moved, self.deadline_reward(moved), np.zeros(len(action), bool)
+
+    def deadline_reward(self, state: State) -> Array:
+        return 0.0 - 10 * state["hungry"] - 5 * state["fed"]
+
+    def observe(self, state: State) -> Array:
+        return state["cries"]
+
+    def unknown(self) -> tuple[str, tuple[str, ...]]:
+        return "hungry", ("full", "hungry")
+
+    def picture(self, state: State) -> Picture:
+        hungry = int(state["hungry"])
+        return Picture([".X"[hungry] * 3], labels=[(1, 0, ("full", "hungry")[hungry])])
+
+    def view(self, observation: Array) -> Picture:
+        return Picture(["..."], labels=[(1, 0, "crying" if observation else "quiet")])
+
+
+class LoadUnload(Env):
+    actions = ("left", "right")
+    arrows = {"left": 0, "right": 1}
+
+    length: int = Field(5, ge=2, le=100, description="cells in the road")
+    limit: int = Field(40, ge=1, le=MAX_EPISODE, description="episodes are truncated here")
+
+    @property
+    def horizon(self) -> int:
+        return self.limit
+
+    @cached_property
+    def observation_space(self) -> spaces.Space[Any]:
+        return spaces.Discrete(3)  # the left end, the road, the right end
+
+    def starts(self) -> State:
+        return {"cart": np.zeros(1, int), "loaded": np.ones(1, bool)}
+
+    def transition(self, state: State, action: Array) -> tuple[State, Array, Array]:
+        cart = (state["cart"] + 2 * action - 1).clip(0, self.length - 1)
+        drops = state["loaded"] & (cart == self.length - 1)
+        moved = {"cart": cart, "loaded": (state["loaded"] & ~drops) | (cart == 0)}
+        return moved, 1.0 * drops, np.zeros(len(action), bool)
+
+    def observe(self, state: State) -> Array:
+        return 1 * (state["cart"] > 0) + (state["cart"] == self.length - 1)
+
+    def picture(self, state: State) -> Picture:
+        road = "." * (self.length - 1)
+        return Picture([road + ("G" if state["loaded"] else "g")], (int(state["cart"]), 0))
+
+    def view(self, observation: Array) -> Picture:
+        return Picture([("#..", "...", "..#")[observation]], (1, 0))
+
+
+class TaskType(enum.Enum):
+    tiger = Tiger()
+    crying_baby = CryingBaby()
+    load_unload = LoadUnload()
+
+
+register(TaskType)
+
+if __name__ == "__main__":
+    from memorylab.cli import play
+
+    play("pomdp")

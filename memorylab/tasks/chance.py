@@ -1,0 +1,86 @@
+"""A world's `chances`, as one draw for playing and as every outcome for grading."""
+
+import numpy as np
+
+from core import Array, Env, Rng, State, apply_rules, count, take
+from memorylab.settings.errors import Mistake
+from memorylab.tasks.states import looks, per_world, state_fingerprints
+
+
+def checked(odds: Array, who: str) -> Array:
+    if not ((odds >= 0).all() and (np.abs(odds.sum(-1) - 1) < 1e-6).all()):
+        raise Mistake(f"{who} must give numbers of 0 or more that add up to 1")
+    return odds
+
+
+def odds_of(env: Env, state: State, action: Array) -> Array | None:
+    """[N, K]"""
+    if (given := env.chances(state, action)) is None:
+        return None
+    odds, who = np.asarray(given, float), f"{type(env).__name__}.chances"
+    if not odds.ndim or odds.shape[:-1] not in ((), (len(action),)):
+        raise Mistake(f"{who} must give a list of chances, or such a row for each state")
+    return np.broadcast_to(checked(odds, who), (len(action), odds.shape[-1]))
+
+
+def draw(env: Env, state: State, action: Array, rng: Rng) -> Array | None:
+    """The luck of each row, or None in a world that has none."""
+    if (odds := odds_of(env, state, action)) is None:
+        return None
+    below = odds.cumsum(1)
+    return (below > rng.random((len(action), 1)) * below[:, -1:]).argmax(1)
+
+
+def outcomes(env: Env, state: State, action: Array) -> tuple[Array, Array | None, Array]:
+    """For each outcome that can happen: the row that it comes from, its luck and its chance."""
+    if (odds := odds_of(env, state, action)) is None:
+        return np.arange(len(action)), None, np.ones(len(action))
+    origin, luck = np.nonzero(odds)
+    return origin, luck, odds[origin, luck]
+
+
+def start_weights(env: Env, starts: State) -> Array:
+    """Of the listed starts."""
+    if (given := env.start_chances()) is None:
+        return np.full(count(starts), 1 / count(starts))
+    who = f"{type(env).__name__}.start_chances"
+    if np.shape(given) != (count(starts),):
+        raise Mistake(f"{who} must give one chance for each of `starts`")
+    return checked(np.asarray(given, float), who)
+
+
+@per_world
+def has_chance(env: Env) -> bool:
+    """If not, a play from each start once gives the exact mean."""
+    state = env.start(np.random.default_rng(0), 1)
+    return env.start_chances() is not None or env.chances(state, np.zeros(1, int)) is not None
+
+
+class Belief:
+    """The states that fit all that has been seen and done in one episode, each with its chance."""
+
+    def __init__(self, env: Env, starts: State, real: State) -> None:
+        self.env = env
+        self.keep(starts, start_weights(env, starts), real)
+
+    def keep(self, states: State, weight: Array, real: State) -> None:
+        fits = (looks(self.env, states) == looks(self.env, real)) & (weight > 0)
+        states = take(states, fits)
+        _, rows, same = np.unique(
+            state_fingerprints(states), return_index=True, return_inverse=True
+        )
+        self.states = take(states, rows)
+        self.weight = np.bincount(same, weight[fits]) / weight[fits].sum()
+
+    def update(self, action: int, real: State) -> None:
+        """After a move that did not end the episode."""
+        actions = np.full(len(self.weight), action)
+        origin, luck, chance = outcomes(self.env, self.states, actions)
+        states, _, ended = apply_rules(self.env, take(self.states, origin), actions[origin], luck)
+        self.keep(states, self.weight[origin] * chance * ~ended, real)
+
+    def about_unknown(self) -> Array | None:
+        """The chance of each value of the entry that `Env.unknown` names."""
+        if (unknown := self.env.unknown()) is None:
+            return None
+        return np.bincount(self.states[unknown[0]], self.weight, len(unknown[1]))
