@@ -75,7 +75,7 @@ class Tiger(Env):
     def view(self, observation: Array) -> Picture:
         heard = int(observation)
         return Picture(
-            ["###", "..."], (1, 1), labels=[(2 * heard, 1, "growl")] * (heard != NOTHING)
+            ["###", "..."], (1, 1), labels=[(2 * heard, 0, "growl")] * (heard != NOTHING)
         )
 
 

@@ -11,6 +11,8 @@ from memorylab.tasks.pomdp.world import PomdpFile
 def preset(kind: str, task: Env) -> dict[str, Any]:
     """Settings for a "table", "network" or "recurrent" agent, on top of its defaults."""
     settings: dict[str, Any] = {"gamma": AtLeast(0.95)}
+    if type(task).deadline_reward is not Env.deadline_reward:  # it ends, so nothing need fade
+        settings = {"gamma": 1}
     if isinstance(task, PomdpFile):
         settings = {
             "gamma": task.model.discount if task.endless else min(task.model.discount, 0.99)
