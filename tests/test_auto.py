@@ -12,6 +12,7 @@ from core import Env
 from memorylab.acting.contest import KINDS, Contest
 from memorylab.layers import tally
 from memorylab.layers.numpy_net import NumpyNet
+from memorylab.tasks.outside import grids
 from memorylab.training.trainer import Trainer
 
 SMALL = {
@@ -161,6 +162,17 @@ def test_a_grids_codes_become_flags_and_a_new_code_stays_itself():
     numbers = [6, 0, 9, 0, 5, 5, 1, 0]
     assert inputs.one_hot(np.array(numbers)).tolist() == [0, 0, 1, 0, 1, 0, 0, 0, *numbers]
     assert build("qnet", env, code_flags=False).agent.inputs.width == 8
+
+
+def test_a_run_keeps_its_flags_if_the_next_look_finds_other_codes(monkeypatch):
+    env = Scripted(
+        see=lambda env: np.int8([[1, 2], [3, 4]]), space=spaces.Box(0, 9, (2, 2), np.int8)
+    )
+    given = {"steps": 100, "warmup": 1000, "eval_episodes": 1, "test_episodes": 1}
+    memorylab.train("qnet", env, **given)
+    monkeypatch.setattr(grids, "flags", lambda *_: ())
+    result = memorylab.train("qnet", env, more=True, **given)
+    assert len(memorylab.load(result["run"]).agent.inputs.flags) == 8
 
 
 def test_attention_sees_just_its_span():
