@@ -53,7 +53,7 @@ def test_learn_more_eval_graph_anime():
 )
 def test_every_world_is_drawn(run):
     files = sim(f"{run} L --steps 1000 --set max_episode_steps=4 --json").json["files"]
-    assert len(files) == 1 + ("gem" in run)
+    assert len(files) == 1 + ("gem" in run or "Lake" in run)
     assert Image.open(sim(f"{run} A --episodes 1 --json").json["files"][0]).n_frames > 1
 
 

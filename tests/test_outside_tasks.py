@@ -371,7 +371,7 @@ def test_a_bug_in_the_users_own_code_keeps_its_traceback(step, top, process):
 def test_arguments_are_part_of_the_run():
     line, small = "gym q FrozenLake-v1", "--steps 3000 --set test_episodes=40 --json"
     first = sim(f"{line} L {small} --arg is_slippery=False --arg", 'desc=["SG", "FH"]').json
-    assert (first["return"], first["episode_steps"], first["solved"]) == (1, 1, None)
+    assert (first["return"], first["episode_steps"], first["solved"]) == (1, 1, True)
     assert sim(f"{line} M --steps 50 --json").json["episode_steps"] == 1
     assert sim(f"{line} E --json --arg", "desc=['SH', 'FG']").json["return"] == 0
     refused(sim(f"{line} M --arg is_slippery=true"), "M cannot change is_slippery")

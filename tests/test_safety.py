@@ -56,9 +56,11 @@ from pathlib import Path
 random.seed(0)
 run = Path(train("q", "L8g23", steps=100, save_seconds=0, eval_interval=100)["run"])
 last = 0
-for _ in range(50):
+for kill in range(50):
     if not (child := os.fork()):
         train("q", "L8g23", more=True, steps=10**9)
+    while kill % 2 and storage.read(run)["steps"] < last + 20:  # however busy the machine is
+        time.sleep(0.01)
     time.sleep(random.uniform(0.005, 0.08))
     os.kill(child, signal.SIGKILL)
     assert os.waitpid(child, 0)[1] == signal.SIGKILL

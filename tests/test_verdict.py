@@ -19,6 +19,7 @@ from core import Env
 from env_corridor import Corridor
 from env_gridworld import Maze
 from memorylab.grading.intervals import chance_interval, mean_interval
+from memorylab.tasks.outside.task import GymTask
 
 
 def line(verdict, name):
@@ -424,7 +425,9 @@ def lake(**changes):
     return gymnasium.make("FrozenLake-v1", **changes)
 
 
-def test_a_threshold_holds_only_for_the_task_as_registered():
+def test_a_threshold_holds_only_for_the_task_as_registered(monkeypatch):
+    monkeypatch.setattr(GymTask, "world", None)  # as if it published no model
+
     def solved(task, **more):
         return memorylab.train("q", task, steps=50, eval_episodes=2, test_episodes=40, **more)[
             "solved"

@@ -8,10 +8,11 @@ from helpers import TASKS
 from hypothesis import given
 from hypothesis import strategies as st
 
-from core import take
+from core import apply_rules, take
 from env_corridor import Corridor
 from env_recall import ActiveTMaze, Chain, TMaze
 from env_swamptour import SwampTour
+from memorylab.tasks import chance
 from memorylab.tasks.problem import Exam
 from memorylab.tasks.states import state_fingerprints
 from memorylab.tasks.world_task import draw_starts, exam_starts
@@ -95,10 +96,13 @@ def test_a_batch_equals_its_rows_alone(name):
     state = env.start(rng, 6)
     for _ in range(12):
         action, before = rng.integers(len(env.actions), size=6), state_fingerprints(state)
-        after, reward, ended = env.transition(state, action)
+        luck = chance.draw(env, state, action, rng)
+        after, reward, ended = apply_rules(env, state, action, luck)
         assert np.array_equal(before, state_fingerprints(state)), "a transition changed its input"
         for row in range(6):
-            alone, paid, over = env.transition(take(state, [row]), action[[row]])
+            alone, paid, over = apply_rules(
+                env, take(state, [row]), action[[row]], None if luck is None else luck[[row]]
+            )
             assert np.array_equal(env.observe(alone)[0], env.observe(after)[row])
             assert (paid[0], over[0]) == (reward[row], ended[row])
         state = after

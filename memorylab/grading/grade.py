@@ -134,6 +134,7 @@ def method_for(problem: Problem, agent: Agent) -> Method:
 
 def grade(problem: Problem, agent: Agent, steps: int, exam: Exam, possible: list[float]) -> Grade:
     """Grade on the exam's episodes, or on every start where those are listed."""
+    capped = problem.world and not problem.own_limit  # its model's limit is ours, not the task's
     problem = problem.world or problem
     env, method = problem.env, method_for(problem, agent)
     (optimum, bounds), needed = limits_of(problem, exam), problem.threshold
@@ -168,7 +169,7 @@ def grade(problem: Problem, agent: Agent, steps: int, exam: Exam, possible: list
         if bounds
         else bool(env and not problem.world.listed and env.hides_layout),
         needed=needed,
-        cut=int(greedy.cut.sum()),
+        cut=int((greedy.steps >= problem.horizon if capped else greedy.cut).sum()),
         possible=possible + ([] if needed is None else [optimum.earned if optimum else needed]),
         bounds=bounds and (bounds.lower, bounds.upper),
     )
@@ -186,7 +187,7 @@ def why_unsolved(
     greedy, best, needed = found.greedy, found.optimum, found.needed
     if needed is None:
         return "no line"
-    if found.cut:
+    if found.cut and best is None:
         return "cut"
     if exam.purpose == "test" and len(greedy.earned) < FEW_EPISODES and found.doubtful:
         return "few"
