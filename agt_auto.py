@@ -52,9 +52,8 @@ class Agent(ManyHeadedAgent):
         notes = tally.notes(net, x, features, settings.action_notes)  # each [N, A]
         if net.actions <= 64:  # with more, they would be most of the network
             rich = net.join(rich, *notes)
-        if (
-            settings.input_shortcut
-        ):  # for inputs that speak of one action each, as a board's cells do
+        # A shortcut serves inputs that speak of one action each, as a board's cells do.
+        if settings.input_shortcut:
             notes.append(net.dense("shortcut", x, net.actions, gain=0.3))
         if not settings.far_layers:
             return net.head(rich, 4, notes)

@@ -186,6 +186,10 @@ def test_a_model_is_not_trusted_once_a_wrapper_changes_the_task(wrap):
     assert GymTask(wrap(gymnasium.make("FrozenLake-v1"))).world is None
 
 
+def test_a_model_that_is_too_long_to_solve_is_left_alone():
+    assert GymTask(gymnasium.make("FrozenLake-v1", max_episode_steps=10**9)).world is None
+
+
 def test_on_the_cliff_q_takes_the_edge_and_sarsa_earns_more_while_learning():
     q, sarsa = (learned(agent, "cliff", 100_000) for agent in ("q", "sarsa"))
     found = grid_values.value_map(q.problem, q.agent, q.steps)

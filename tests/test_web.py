@@ -100,3 +100,13 @@ def test_a_gymnasium_task_gets_a_model_and_a_note_but_no_page():
     }
     assert set(files) == {"agent.json", "model.json", "weights.bin"}
     assert json.loads(files["agent.json"].read_text())["levels"] == [0] * 4
+
+
+def test_the_page_draws_each_outcome_by_its_chance(visit):
+    export.write(build("q", "slippery3x4"), Path("web"), 0, None)
+    cells = visit(Path("web")).evaluate("""() => Array.from({length: 4000}, () => {
+      const episode = new Episode(game.record, game.about, 0);
+      episode.step(0);
+      return episode.observation()[0];
+    })""")
+    assert np.bincount(cells)[[4, 8, 9]] / 4000 == pytest.approx([0.8, 0.1, 0.1], abs=0.04)

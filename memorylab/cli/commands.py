@@ -31,10 +31,8 @@ def all_requests(options: Namespace) -> list[Request]:
         known = catalog.tasks(options.world)
         if not all(catalog.is_path(task) or task.strip().lower() in known for task in tasks):
             tasks = [options.tasks]  # the commas are in a file's name
-    root, found = (
-        None if options.process in ("learn", "sweep") else options.dir,
-        dict[Names, Request](),
-    )
+    root = None if options.process in ("learn", "sweep") else options.dir  # these need the file
+    found: dict[Names, Request] = {}
     for agent, task in itertools.product(agents, tasks):
         names = experiment.name(options.world, task, agent)
         made = experiment.request(names, task, options.given, options.preset, root)

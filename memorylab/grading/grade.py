@@ -160,14 +160,13 @@ def grade(problem: Problem, agent: Agent, steps: int, exam: Exam, possible: list
         )
     if bounds or (method == "outcomes" and played is greedy):
         possible = []  # estimates vary far less than the returns of episodes do
+    hidden = bool(env and not problem.world.listed and env.hides_layout)
     found = Grade(
         played=played,
         greedy=greedy,
         method=method,
         optimum=optimum,
-        bound=not bounds.met
-        if bounds
-        else bool(env and not problem.world.listed and env.hides_layout),
+        bound=not bounds.met if bounds else hidden,
         needed=needed,
         cut=int((greedy.steps >= problem.horizon if capped else greedy.cut).sum()),
         possible=possible + ([] if needed is None else [optimum.earned if optimum else needed]),

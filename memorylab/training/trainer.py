@@ -188,9 +188,8 @@ class Trainer:
         # A curve can be level for long before it rises, so wait for the end of the schedules.
         quarter = np.ceil([4 * row["steps"] / run.steps for row in run.history])
         earlier, latest = curve[quarter == 3], curve[quarter == 4]
-        if run.steps < run.settings.anneal_steps or min(len(earlier), len(latest)) < len(
-            self.grades
-        ):
+        too_few = min(len(earlier), len(latest)) < run.settings.patience
+        if run.steps < run.settings.anneal_steps or too_few:
             return False
         level = latest.mean() - earlier.mean() <= latest.std() / math.sqrt(len(latest))
         return bool(level and curve[-1] >= np.median(curve[quarter >= 3]))  # never in a dip

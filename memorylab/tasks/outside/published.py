@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from core import Array, Env, Picture, State
+from core import MAX_EPISODE, Array, Env, Picture, State
 from memorylab.tasks import identity
 from memorylab.tasks.outside.copies import mask_of
 from memorylab.tasks.outside.supply import Supply
 from memorylab.tasks.spaces import Spaces
 from memorylab.tasks.world_task import WorldTask
 
-MOST_MOVES = 200_000
+MOST_MOVES, MOST_BACKUPS = 200_000, 50_000_000  # beyond these, grading by the model is too slow
 FEWEST_STEPS, MOST_STEPS = 2000, 60_000  # played to see that the task does as its model says
 DIRECTIONS = {(-1, 0): "up", (1, 0): "down", (0, -1): "left", (0, 1): "right"}
 
@@ -204,6 +204,8 @@ def world_of(supply: Supply, described: Spaces, limit: int) -> Published | None:
         return None
     states, actions = int(described.levels[0]), described.actions
     if states * actions > MOST_MOVES or not (tables := tables_of(env.unwrapped, states, actions)):
+        return None
+    if limit > MAX_EPISODE or tables.to.size * limit > MOST_BACKUPS:
         return None
     with identity.shared_generators_kept(seed=0):
         if not holds(tables, supply, described, limit):
