@@ -8,7 +8,7 @@ import numpy as np
 
 from core import Array, Env, State, apply_rules, count, take
 from memorylab.tasks import chance
-from memorylab.tasks.states import join, looks, state_bytes, state_fingerprints
+from memorylab.tasks.states import join, looks, pooled, state_bytes, state_fingerprints
 from memorylab.tasks.world_checks import check_finite, check_step
 
 MOST_BYTES = 2**28  # of states tried in one graph
@@ -110,9 +110,8 @@ class Nodes:
         """Each group's node. Then the states of the new nodes, with each one's node and weight."""
         hashes = state_fingerprints(states) * ~ended
         if weight is not None:  # one row for each state of a group, with its share of the group
-            same = groups_of(group, hashes)
-            rows = np.unique(same, return_index=True)[1]
-            weight = np.bincount(same, weight) / np.bincount(group, weight)[group[rows]]
+            rows, totals = pooled(groups_of(group, hashes), weight)
+            weight = totals / np.bincount(group, weight)[group[rows]]
             states, group = take(states, rows), group[rows]
             hashes = hashes[rows] * (2 * np.rint(weight / NEAREST) + 1).astype(np.uint64)
         keys = np.zeros(group.max() + 1, np.uint64)  # the sum of the hashes of a group's states

@@ -7,7 +7,7 @@ from memorylab.acting.policies import Player
 from memorylab.grading.episodes import Episodes
 from memorylab.tasks.chance import outcomes, start_weights
 from memorylab.tasks.problem import Exam
-from memorylab.tasks.states import fingerprints, state_fingerprints
+from memorylab.tasks.states import fingerprints, pooled, state_fingerprints
 from memorylab.tasks.world_task import WorldTask
 
 # The most situations that are followed at one step, and numbers in their memories.
@@ -44,8 +44,7 @@ def follow(
     for time in range(env.horizon):
         inputs = agent.inputs.push(inputs, world.flatten(env.observe(state)), action)
         keys = fingerprints(state_fingerprints(state), inputs, memory)
-        _, rows, same = np.unique(keys, return_index=True, return_inverse=True)
-        weight = np.bincount(same, weight)
+        rows, weight = pooled(keys, weight)
         if rng is None:
             left -= len(rows) * (len(rows) > most // 100)
             if len(rows) > most or left < 0:

@@ -4,7 +4,7 @@ import numpy as np
 
 from core import Array, Env, Rng, State, apply_rules, count, take
 from memorylab.settings.errors import Mistake
-from memorylab.tasks.states import looks, per_world, state_fingerprints
+from memorylab.tasks.states import looks, per_world, pooled, state_fingerprints
 
 
 def checked(odds: Array, who: str) -> Array:
@@ -66,11 +66,8 @@ class Belief:
     def keep(self, states: State, weight: Array, real: State) -> None:
         fits = (looks(self.env, states) == looks(self.env, real)) & (weight > 0)
         states = take(states, fits)
-        _, rows, same = np.unique(
-            state_fingerprints(states), return_index=True, return_inverse=True
-        )
-        self.states = take(states, rows)
-        self.weight = np.bincount(same, weight[fits]) / weight[fits].sum()
+        rows, totals = pooled(state_fingerprints(states), weight[fits])
+        self.states, self.weight = take(states, rows), totals / weight[fits].sum()
 
     def update(self, action: int, real: State) -> None:
         """After a move that did not end the episode."""

@@ -11,7 +11,7 @@ import numpy as np
 from core import Array, Env, State, count, take
 from memorylab.settings.errors import Failure, Mistake
 from memorylab.tasks import chance
-from memorylab.tasks.states import copy, state_bytes, state_fingerprints
+from memorylab.tasks.states import copy, pooled, state_bytes, state_fingerprints
 
 STEPS = 10  # of random play; the solver and the verdict check the states further on
 Effects = dict[str, list[Array]]  # what each method returned
@@ -131,10 +131,9 @@ def check_odds(env: Env, listed: State, n: int) -> None:
     """Learning draws its starts, and grading takes each listed one once: they must agree."""
     drawn = env.start(np.random.default_rng(1), n)
     cast = {key: drawn[key].astype(listed[key].dtype) for key in listed if key in drawn}
-    keys, same = np.unique(state_fingerprints(listed), return_inverse=True)
-    due = dict(
-        zip(keys.tolist(), n * np.bincount(same, chance.start_weights(env, listed)), strict=True)
-    )
+    keys = state_fingerprints(listed)
+    rows, chances = pooled(keys, chance.start_weights(env, listed))
+    due = dict(zip(keys[rows].tolist(), n * chances, strict=True))
     found = Counter(state_fingerprints(cast).tolist())
     if found.keys() - due.keys() or any(
         abs(found[k] - due[k]) > 6 * due[k] ** 0.5 + 6 for k in due
