@@ -1,79 +1,130 @@
-"""Trains one Stable-Baselines3 agent until its first evaluation at a score.
+"""Time to a score, beside Memorax and Stable-Baselines3, and the search that tunes those.
 
-    python benchmarks/peers.py dqn|ppo GYMNASIUM_ID SCORE SEED SECONDS
-
-It prints one JSON object. A single evaluation is enough here, while ours must pass three.
+Memorax needs a venv of its own: name its interpreter in MEMORAX_PYTHON.
 """
 
 import json
+import math
+import os
+import random
 import sys
 import time
-from pathlib import Path
-from typing import Any
+from statistics import median
+from typing import Any, NamedTuple
 
-import torch
-from sb3_contrib import RecurrentPPO
-from stable_baselines3 import DQN
-from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.evaluation import evaluate_policy
+import numpy as np
+from measuring import HERE, Result, Rows, measure, seeds, sim
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
+sys.path.insert(0, str(HERE.parent))
+import env_swamptour
 
-ZOO_CARTPOLE: dict[str, Any] = {
-    "learning_rate": 2.3e-3,
-    "batch_size": 64,
-    "buffer_size": 100_000,
-    "learning_starts": 1000,
-    "gamma": 0.99,
-    "target_update_interval": 10,
-    "train_freq": 256,
-    "gradient_steps": 128,
-    "exploration_fraction": 0.16 * 50_000 / 10**7,  # the Zoo's 8,000 steps, whatever the budget
-    "exploration_final_eps": 0.04,
-    "policy_kwargs": {"net_arch": [256, 256]},
+TUNED = HERE / "peer_settings.json"
+TRIALS = 8
+
+
+class Race(NamedTuple):
+    ours: str  # world and agent
+    id: str | None  # of a task that is not ours
+    score: float
+    seconds: float  # after which a run has failed
+    episodes: int  # in each of a peer's evaluations
+    interval: int  # steps between those
+    gammas: tuple[float, ...]  # for a peer to choose from
+
+
+RACES = {
+    "RepeatPreviousEasy": Race(
+        "gym auto", "popgym:popgym-RepeatPreviousEasy-v0", 0.95, 90, 50, 20_000, (0, 0.5, 0.9)
+    ),
+    "CartPole-v1": Race("gym qnet", "CartPole-v1", 475, 60, 10, 5000, (0.99, 0.98)),
+    "L8g34567": Race("corridor gru", None, 1, 45, 30, 5000, (0.95, 0.9, 0.99)),
+    "chain100": Race("recall gru", None, 1, 60, 30, 10_000, (0.99, 0.95, 0.5)),
+    "ruin_2swamp": Race("swamptour gru", None, 1.1, 90, 200, 50_000, (0.95, 0.9)),
+}
+# The search starts from the first of each.
+CHOICES: dict[str, tuple[Any, ...]] = {
+    "learning_rate": (0.003, 0.001, 0.006),
+    "units": (64, 32),
+    "copies": (32, 16, 64),
+    "round": (64, 32, 128),
+    "minibatches": (4, 2, 8),
+    "epochs": (4, 2),
+    "trace": (0.9, 0.95, 0.65),
+    "entropy": (0.01, 0.001, 0.03),
+    "anneal_steps": (100_000, 30_000, 400_000),
 }
 
 
-def recurrent_ppo(task: str, seed: int) -> RecurrentPPO:
-    """Sized like our networks, since the default LSTM of 256 units is slower on these tasks."""
-    return RecurrentPPO(
-        "MlpLstmPolicy",
-        make_vec_env(task, n_envs=16, seed=seed),
-        n_steps=128,
-        batch_size=512,
-        n_epochs=4,
-        learning_rate=2e-3,
-        ent_coef=0.01,
-        gamma=0.99 if "chain" in task else 0.95,
-        policy_kwargs={"lstm_hidden_size": 64, "net_arch": [64]},
-        seed=seed,
-        device="cpu",
-    )
+def write_layouts() -> None:
+    """For the JAX form of ruin_2swamp. Drawing them is not counted in its time."""
+    env = env_swamptour.TaskType.ruin_2swamp.value
+    cells = env.start(np.random.default_rng(0), 200_000)["cells"]
+    walls, goals = cells == env_swamptour.WALL, cells == env_swamptour.GOAL
+    np.savez("layouts.npz", walls=walls, goals=goals, offsets=env.offsets)
 
 
-def main(method: str, task: str, score: float, seed: int, seconds: float) -> None:
-    began = time.perf_counter()
-    torch.set_num_threads(1)
-    model: Any = (
-        DQN("MlpPolicy", make_vec_env(task, seed=seed), seed=seed, device="cpu", **ZOO_CARTPOLE)
-        if method == "dqn"
-        else recurrent_ppo(task, seed)
-    )
-    episodes, interval = (200, 50_000) if "ruin" in task else (10 if method == "dqn" else 30, 5000)
-    exam, result = make_vec_env(task, n_envs=10, seed=seed + 10**6), {"return": -1e9, "steps": 0}
-
-    def keep_going(*_: Any) -> bool:
-        if model.num_timesteps >= result["steps"] + interval:
-            earned: Any = evaluate_policy(model, exam, episodes)[0]
-            result.update(
-                {"return": max(result["return"], float(earned)), "steps": model.num_timesteps}
-            )
-        return result["return"] < score and time.perf_counter() - began < seconds
-
-    model.learn(10**7, callback=keep_going)
-    print(json.dumps(result))
+def run_peer(peer: str, task: str, settings: dict[str, Any], seed: int, seconds: float) -> Result:
+    job = RACES[task]._asdict() | {"task": task, "settings": settings, "seed": seed}
+    python = os.environ["MEMORAX_PYTHON"] if peer == "memorax" else sys.executable
+    job["deadline"] = time.time() + seconds
+    return measure(HERE / f"peer_{peer}.py", json.dumps(job), python=python)
 
 
-if __name__ == "__main__":
-    method, task, score, seed, seconds = sys.argv[1:]
-    main(method, task, float(score), int(seed), float(seconds))
+def time_to(task: str, run: Result) -> float:
+    """A run that misses the score took for ever."""
+    reached = run["return"] >= RACES[task].score and run["wall"] <= RACES[task].seconds
+    return run["wall"] if reached else math.inf
+
+
+def candidate(peer: str, task: str, trial: int, best: dict[str, Any]) -> dict[str, Any]:
+    """Each of the peer's methods on plain settings, and then the best so far with three changes."""
+    plain = task == "CartPole-v1"
+    choices = CHOICES | {"gamma": RACES[task].gammas}
+    choices["method"] = ("ppo", "pqn") if peer == "memorax" else ("ppo", "dqn")[: 1 + plain]
+    memories = ("gru", "lru", "s5") if peer == "memorax" else ("lstm",)
+    choices["memory"] = ("none",) if plain else memories
+    if trial < len(choices["method"]):
+        first = {key: values[0] for key, values in choices.items()}
+        first["method"] = choices["method"][trial]
+        return first | ({"units": 256, "learning_rate": 0.0023} if first["method"] == "dqn" else {})
+    rng = random.Random(trial)
+    changed = rng.sample([key for key, values in choices.items() if len(values) > 1], 3)
+    return best | {key: rng.choice([v for v in choices[key] if v != best[key]]) for key in changed}
+
+
+def tuning() -> Rows:
+    """Writes peer_settings.json. A trial ends once it is slower than the best so far."""
+    yield "task", "peer", "trial", "s", "best return", "settings"
+    write_layouts()
+    for task, race in RACES.items():
+        for peer in ("memorax", "sb3"):
+            best, record = dict[str, Any](), (math.inf, math.inf)
+            for trial in range(TRIALS):
+                settings = candidate(peer, task, trial, best)
+                run = run_peer(peer, task, settings, 0, min(race.seconds, record[0]))
+                if (rank := (time_to(task, run), -run["return"])) < record:
+                    best, record = settings, rank
+                yield task, peer, trial, f"{rank[0]:.1f}", f"{run['return']:.2f}", settings
+            tuned = json.loads(TUNED.read_text()) if TUNED.exists() else {}
+            tuned.setdefault(task, {})[peer] = best
+            TUNED.write_text(json.dumps(tuned, indent=1) + "\n")
+
+
+def peers() -> Rows:
+    yield "task", "score", "ours", "MemoryLab", "Memorax", "Stable-Baselines3", "ratio"
+    write_layouts()
+    for task, tuned in json.loads(TUNED.read_text()).items():
+        race, times = RACES[task], list[list[float]]()
+        line = f"{race.ours} {race.id or task} L --set stop_return={race.score}"
+        for seed in seeds(5):  # turn by turn, so that all meet the same machine
+            runs = [sim(f"{line} --seed {seed}")]
+            runs += [run_peer(p, task, tuned[p], seed, race.seconds) for p in ("memorax", "sb3")]
+            times.append([time_to(task, run) for run in runs])
+        cells, medians = [], []
+        for side in zip(*times, strict=True):
+            medians.append(median(side))
+            shown = f"{medians[-1]:.1f}" if medians[-1] < math.inf else f"> {race.seconds}"
+            cells.append(f"{shown} s, {sum(map(math.isfinite, side))}/5")
+        fastest = min(medians[1:])
+        ratio = f"{'< ' * math.isinf(fastest)}{medians[0] / min(fastest, race.seconds):.2f}"
+        yield task, race.score, f"`{race.ours.split()[1]}`", *cells, ratio

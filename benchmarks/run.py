@@ -10,6 +10,7 @@ import tempfile
 from statistics import median
 
 from measuring import FIRST_SEED, HERE, Rows, measure, seeds, sim, span
+from peers import peers, tuning
 from untuned import ablations, long_memory, popgym
 
 
@@ -26,37 +27,6 @@ def startup() -> Rows:
         ours, base = (median(run["wall"] for run in side) for side in zip(*pairs, strict=True))
         row = f"{ours:.2f}", f"{pairs[0][0]['MB']:.0f}", f"`import {imports}`", f"{base:.2f}"
         yield f"`{agent} {task} L`", *row, f"{ours / base:.2f}"
-
-
-def peers() -> Rows:
-    yield "task", "score", "peer", "reached", "median s", "ours reached", "median s", "ratio"
-    for line, method, score, n, cap in (
-        ("gym qnet CartPole-v1", "dqn", 500, 5, 60),
-        ("corridor gru L8g34567", "ppo", 1, 3, 30),
-        ("recall gru chain100", "ppo", 1, 3, 30),
-        ("swamptour gru ruin_2swamp", "ppo", 1.1, 2, 90),
-    ):
-        world, _, task = line.split()
-        name = task if world == "gym" else f"env_{world}:MemoryLab/{task}-v0"
-        stop = f"--set stop_return={score}" + " --set stop_when_solved=false" * (world == "gym")
-        theirs = [measure(HERE / "peers.py", method, name, score, seed, cap) for seed in seeds(n)]
-        ours = [sim(f"{line} L --seed {seed} {stop}") for seed in seeds(n)]
-        reached = [sum(run["return"] >= score for run in side) for side in (theirs, ours)]
-        slow, fast = (median(run["wall"] for run in side) for side in (theirs, ours))
-        capped = reached[0] <= n / 2
-        peer = (
-            {"dqn": "DQN", "ppo": "RecurrentPPO"}[method],
-            f"{reached[0]}/{n}",
-            f"{'> ' * capped}{slow:.1f}",
-        )
-        yield (
-            task,
-            score,
-            *peer,
-            f"{reached[1]}/{n}",
-            f"{fast:.1f}",
-            f"{'< ' * capped}{fast / slow:.2f}",
-        )
 
 
 def presets() -> Rows:
@@ -178,10 +148,10 @@ def features() -> Rows:
 
 def main() -> None:
     every = popgym, long_memory, ablations, peers, presets, reliability, startup, features
-    sections = {f.__name__: f for f in every}
+    sections = {f.__name__: f for f in (*every, tuning)}
     if unknown := set(sys.argv[1:]) - set(sections):
         sys.exit(f"unknown section {unknown.pop()!r}: choose from {', '.join(sections)}")
-    for name in sys.argv[1:] or sections:
+    for name in sys.argv[1:] or [f.__name__ for f in every]:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             print(f"\n## {name}\n")
             for number, row in enumerate(sections[name]()):
