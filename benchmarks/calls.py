@@ -40,10 +40,14 @@ def wrapper(n: int) -> None:
 
 
 def adapter(n: int) -> None:
+    """What we add to each step of an outside task: here, the task's own step costs nothing."""
     rng = np.random.default_rng(0)
-    copies, rows = GymTask("CartPole-v1").copies(20, rng, "training"), np.ones(20, bool)
-    for action in rng.integers(2, size=(n // 20, 20)):
-        copies.restart(np.logical_or(*copies.advance(action, rows)[1:]))
+    copies, rows = GymTask("CartPole-v1").copies(40, rng, "training"), np.ones(40, bool)
+    result, copies.horizon = copies.envs[0].step(0), n
+    for env in copies.envs:
+        vars(env)["step"] = lambda action: result
+    for action in rng.integers(2, size=(n // 40, 40)):
+        copies.advance(action, rows)
         copies.observe()
 
 

@@ -19,7 +19,7 @@ sys.path.insert(0, str(HERE.parent))
 import env_swamptour
 
 TUNED = HERE / "peer_settings.json"
-TRIALS = 8
+TRIALS = 6
 
 
 class Race(NamedTuple):
@@ -38,7 +38,7 @@ RACES = {
     ),
     "CartPole-v1": Race("gym qnet", "CartPole-v1", 475, 60, 10, 5000, (0.99, 0.98)),
     "L8g34567": Race("corridor gru", None, 1, 45, 30, 5000, (0.95, 0.9, 0.99)),
-    "chain100": Race("recall gru", None, 1, 60, 30, 10_000, (0.99, 0.95, 0.5)),
+    "chain100": Race("recall gru", None, 1, 45, 30, 10_000, (0.99, 0.95, 0.5)),
     "ruin_2swamp": Race("swamptour gru", None, 1.1, 90, 200, 50_000, (0.95, 0.9)),
 }
 # The search starts from the first of each.

@@ -82,11 +82,8 @@ class ManyHeadedAgent(RecurrentAgent):
     @classmethod
     def defaults_for(cls, problem: Problem) -> dict[str, Any]:
         """An outside task gets a fixed amount of work, so a large one gets fewer steps."""
-        usual, length, spaces = (
-            super().defaults_for(problem),
-            problem.episode_length,
-            problem.spaces,
-        )
+        usual = super().defaults_for(problem)
+        length, spaces = problem.episode_length, problem.spaces
         if problem.env:
             return usual
         width = len(spaces.flags) + int(np.maximum(spaces.levels, 1).sum())

@@ -198,6 +198,15 @@ def test_on_the_cliff_q_takes_the_edge_and_sarsa_earns_more_while_learning():
     assert sarsa.history[-1]["return"] < -13
 
 
+def test_the_path_on_a_slippery_lake_is_the_likeliest_one_to_the_goal():
+    run = build("q", "FrozenLake-v1")
+    found = grid_values.value_map(run.problem.world, run.agent, 0)
+    # The best first move aims at the wall, and only slips lead on.
+    ways = [[(0, 0), (0, 1), (0, 2), (1, 2), fork, (2, 3), (3, 3)] for fork in ((1, 3), (2, 2))]
+    assert found.path(found.true) in ways
+    assert found.path(found.learned) == [(0, 0)]
+
+
 def test_tiger_is_drawn_and_exported():
     assert sim("pomdp q tiger L --steps 1000 --json").json["optimal_return"] > 5
     for process in "A --episodes 1", "X", "G":

@@ -140,3 +140,9 @@ def test_a_run_keeps_its_file():
     assert sim(line, "E").json["return"] == first["return"]
     assert sim(line, "M", "--steps", 1000).json["steps"] == 2000
     refused(sim(line, "L"), "cannot read")
+
+
+def test_repeated_actions_are_refused_before_a_run_is_written():
+    Path("a.pomdp").write_text(TIGER)
+    refused(sim("pomdp q a.pomdp L --set action_repeat=2"), "action_repeat")
+    assert not Path("agt_data").exists()

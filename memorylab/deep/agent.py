@@ -84,9 +84,8 @@ class DeepAgent(Agent):
             count * (length + settings.lookahead + 1), settings.copies * settings.round_length
         )
         units = self.inputs.width + sum(shape[0] for shape in self.shapes.shapes if len(shape) == 1)
-        if (
-            16 * (units + scores) * rows > 2 * MAX_BYTES
-        ):  # about four float32 for each unit in each row
+        needed = 16 * (units + scores) * rows  # about four float32 for each unit in each row
+        if needed > 2 * MAX_BYTES:
             raise Mistake(
                 "one update is over the limit of 2 GB: lower batch_size, sequence_length or layers"
             )

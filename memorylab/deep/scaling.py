@@ -75,8 +75,6 @@ class Scaling:
         return sizes | {"seen": self.seen.get_state()}
 
     def set_state(self, state: Saved) -> None:
-        self.largest_reward, self.usual_target = (
-            state["largest_reward"],
-            np.array(state["usual_target"]),
-        )
+        self.largest_reward = state["largest_reward"]
+        self.usual_target = np.array(state["usual_target"])
         self.seen.set_state(state["seen"])

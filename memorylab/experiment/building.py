@@ -14,6 +14,7 @@ from memorylab.settings import AtLeast, config
 from memorylab.settings.errors import Mistake
 from memorylab.tasks.inputs import Inputs
 from memorylab.tasks.outside.task import GymTask
+from memorylab.tasks.pomdp.world import PomdpFile
 from memorylab.tasks.problem import Problem
 from memorylab.tasks.spaces import Spaces
 from memorylab.tasks.world_task import WorldTask
@@ -84,6 +85,8 @@ def new_run(request: Request, seed: int) -> Run:
             values |= request.preset(kind.kind, env or problem)
         values |= {"copies": 1} if problem.single else {}
         settings = config.build(kind.Settings, values | for_agent, for_agent)
+        if isinstance(env, PomdpFile) and settings.action_repeat > 1:
+            raise Mistake("a .pomdp file is graded step by step: leave out action_repeat")
         if env:
             objective.check_reach(env)
         # An outside task's model is checked now, while no episode is under way on its instance.

@@ -92,10 +92,8 @@ def open_run(request: Request, root: Path, *, learning: bool = False, best: bool
             )
         _ = problem.world  # an outside task's model is checked before any episode is under way
         run = Run(names, seed, problem, make_agent(kind, settings, spaces, horizon, seed))
-        run.on_other_task, run.task_changes = (
-            bool(unlike),
-            changes_from(named, env) or problem.arguments,
-        )
+        run.on_other_task = bool(unlike)
+        run.task_changes = changes_from(named, env) or problem.arguments
         with storage.intact(folder):
             restore(run, saved, best_of(saved) if best else saved, learning)
     run.regraded = bool(before) and not learning

@@ -1,11 +1,13 @@
 """An agent's Q-values for each cell of a small grid, beside the true ones."""
 
-from typing import NamedTuple
+import heapq
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from core import Agent, Array, Picture, take
+from core import Agent, Array, Env, Picture, State, apply_rules, take
 from memorylab.grading import solver, true_values
+from memorylab.tasks.chance import outcomes
 from memorylab.tasks.outside.published import Published
 from memorylab.tasks.world_task import WorldTask
 
@@ -22,18 +24,28 @@ class ValueMap(NamedTuple):
     steps: list[Cell]  # the direction of each action
     learned: Array  # [cells, A]
     true: Array
+    env: Env
+    states: State  # one for each cell
 
     def path(self, q: Array) -> list[Cell]:
-        """Where greedy play on `learned` or `true` heads, if no move slips."""
-        rows, path = {cell: row for row, cell in enumerate(self.cells)}, [self.cells[0]]
-        while path[-1] in rows and np.ptp(values := q[rows[path[-1]]]):
-            (x, y), (right, down) = path[-1], self.steps[values.argmax()]
-            tiles, ahead = self.picture.tiles, (x + right, y + down)
-            inside = 0 <= ahead[1] < len(tiles) and 0 <= ahead[0] < len(tiles[0])
-            if ahead in path or not inside or tiles[ahead[1]][ahead[0]] == "#":
-                break
-            path.append(ahead)
-        return path
+        """The likeliest way of greedy play on `learned` or `true`: to a goal, if it gets to one."""
+        action, ahead = q.argmax(1), {cell: list[tuple[float, Any]]() for cell in self.cells}
+        origin, luck, chances = outcomes(self.env, self.states, action)
+        after = apply_rules(self.env, take(self.states, origin), action[origin], luck)[0]
+        for outcome, row in enumerate(origin):
+            if np.ptp(q[row]) and (robot := self.env.picture(take(after, outcome)).robot):
+                ahead[self.cells[row]].append((chances[outcome], robot))
+
+        todo, paths = [(-1.0, [self.cells[0]])], dict[Cell, list[Cell]]()  # Dijkstra's search
+        while todo:
+            minus_chance, path = heapq.heappop(todo)
+            x, y = path[-1]
+            if self.picture.tiles[y][x] == "G":
+                return path
+            if paths.setdefault((x, y), path) is path:
+                for chance, cell in ahead.get((x, y), ()):
+                    heapq.heappush(todo, (minus_chance * chance, [*path, cell]))
+        return max(paths.values(), key=len)
 
 
 def value_map(world: WorldTask, agent: Agent, steps: int) -> ValueMap | None:
@@ -57,8 +69,10 @@ def value_map(world: WorldTask, agent: Agent, steps: int) -> ValueMap | None:
                     cells[picture.robot] = child
                     todo.append(child)
     walks = [true_values.shortest_walk(graph, node) for node in cells.values()]
-    table, directions = (
-        true_values.compare(world, agent, steps, walks),
-        [*map(STEPS.__getitem__, env.actions)],
+    if not (table := true_values.compare(world, agent, steps, walks)):
+        return None
+    directions, states = (
+        [STEPS[name] for name in env.actions],
+        take(graph.states, [*cells.values()]),
     )
-    return table and ValueMap(layout, list(cells), directions, table.learned, table.true)
+    return ValueMap(layout, list(cells), directions, table.learned, table.true, env, states)

@@ -17,7 +17,6 @@ from memorylab.acting.policies import Player
 from memorylab.acting.rollout import Rollout
 from memorylab.grading import point_based
 from memorylab.grading.episodes import Episodes
-from memorylab.settings.errors import Mistake
 from memorylab.tasks.pomdp.world import PomdpFile
 from memorylab.tasks.problem import Exam, Problem
 
@@ -33,8 +32,6 @@ def bounds(env: PomdpFile, exam: Exam) -> point_based.Bounds:
 
 def play(problem: Problem, agent: Agent, player: Player, exam: Exam, rng: Rng) -> Episodes:
     """`earned` holds an estimate from each episode. Where one is cut, V stands for the rest."""
-    if agent.settings.action_repeat > 1:
-        raise Mistake("a .pomdp file is graded step by step: leave out action_repeat")
     env: Any = problem.env
     model, sets = env.model, bounds(env, exam).vectors
     most = max(MOST_PRODUCTS // model.shows[0].size, 4)

@@ -35,13 +35,8 @@ def moment(rollout: Rollout, episode: int, memories: list[Array]) -> Moment:
 
 def first_belief(run: Run, copies: Any) -> Belief | None:
     env = run.problem.env
-    if (
-        not (env and env.unknown())
-        or run.settings.action_repeat > 1
-        or not (starts := env.starts())
-    ):
-        return None
-    return Belief(env, starts, copies.state)
+    starts = env.starts() if env and env.unknown() and run.settings.action_repeat == 1 else None
+    return Belief(env, starts, copies.state) if env and starts else None
 
 
 def moments(run: Run, episodes: int, seed: int, hurried: bool) -> Iterator[tuple[Moment, int]]:
@@ -57,10 +52,8 @@ def moments(run: Run, episodes: int, seed: int, hurried: bool) -> Iterator[tuple
             step = len(memories) - 1
             if not hurried or step % (1 + step // PACE) == 0 or step >= horizon - 3:
                 now = moment(rollout, episode, memories)
-                yield (
-                    now._replace(belief=belief.about_unknown() if belief else None),
-                    pause if step else 900,
-                )
+                now = now._replace(belief=belief.about_unknown() if belief else None)
+                yield now, pause if step else 900
             action = int(rollout.step().action[0])
             if belief and rollout.playing[0]:
                 belief.update(action, copies.state)
@@ -157,10 +150,8 @@ class Watcher(Callback):
         self.episode, self.memories = 1, list[Array]()
 
     def on_start(self, run: Run, rollout: Rollout, goal: int) -> None:
-        self.rollout, self.window = (
-            rollout,
-            Window(run, f"{run.names.agent} on {run.label}, learning"),
-        )
+        self.rollout = rollout
+        self.window = Window(run, f"{run.names.agent} on {run.label}, learning")
 
     def on_step(self, run: Run, move: Step) -> None:
         if self.window.open:

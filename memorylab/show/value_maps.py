@@ -14,6 +14,7 @@ from memorylab.grading.grid_values import ValueMap, value_map
 from memorylab.show import canvas
 from memorylab.show.canvas import INK, RED
 from memorylab.show.drawing import Board
+from memorylab.tasks.chance import has_chance
 from memorylab.training.run import Run
 
 SHADES = ListedColormap(colormaps["YlGnBu"](np.linspace(0.02, 0.55, 128)))  # black reads on all
@@ -29,9 +30,8 @@ def panel(axes: Axes, title: str, found: ValueMap, q: Array, scale: Normalize, c
     values = np.full((len(found.picture.tiles), len(found.picture.tiles[0])), np.nan)
     values[ys[shown], xs[shown]] = q.max(1)[shown]
     axes.imshow(values, SHADES, scale, interpolation="nearest")
-    axes.plot(
-        *np.array(found.path(q)).T, color=RED, linewidth=12 * cell, alpha=0.35, label="greedy path"
-    )
+    name = "likeliest greedy path" if has_chance(found.env) else "greedy path"
+    axes.plot(*np.array(found.path(q)).T, color=RED, linewidth=12 * cell, alpha=0.35, label=name)
     axes.plot(xs[0], ys[0], "s", markersize=62 * cell, mfc="none", mec=RED, mew=2, label="start")
 
     numbered = cell >= SMALLEST_FOR_NUMBERS

@@ -61,9 +61,7 @@ class Run:
     play: Saved | None = None  # the explorer, and the episodes under way
     changes: list[Saved] = field(default_factory=list)  # the steps, and the settings `before` an M
     identity: dict[str, str] = field(default_factory=dict)  # of the task that it learned
-    returns_seen: list[float] = field(
-        default_factory=list
-    )  # the lowest and the highest in training
+    returns_seen: list[float] = field(default_factory=list)  # lowest and highest in training
     task_changes: dict[str, Any] = field(default_factory=dict)  # from the task of that name
     on_other_task: bool = False  # it is being played on another task than it learned
     regraded: bool = False  # or with other settings for grading
