@@ -54,7 +54,10 @@ class Batched(VecEnv):
     def env_is_wrapped(self, *_: Any, **__: Any) -> list[bool]:
         return [False] * self.num_envs
 
-    close = set_attr = env_method = get_attr
+    def close(self, *_: Any, **__: Any) -> Any:
+        """It holds nothing open, and has no instances to call on."""
+
+    set_attr = env_method = close
 
 
 def copies(job: dict[str, Any], n: int, seed: int) -> VecEnv:
