@@ -20,6 +20,8 @@ def preset(kind: str, task: Chain | TMaze) -> dict[str, Any]:
         return settings | {"steps": max(20_000, 500 * task.delay), "anneal_steps": 400 * episode}
     settings |= {"layers": (32,), "head_layers": (32,), "target_network": False}
     if isinstance(task, Chain):  # only the last action matters, so no slip can spoil an episode
+        if episode > 2000:  # there is nothing to learn until the first episodes have ended
+            settings |= {"copies": 30, "warmup": 30 * episode}
         return settings | {"epsilon_spread": 1, "hold": 1, "last_action": False}
     # Most moves come after the robot has fallen behind, when all actions are alike. So in a long
     # maze, targets that are cut at exploring actions would be too short.

@@ -136,11 +136,23 @@ class Ruin(Task):
         return jnp.concatenate(squares, 1).ravel()
 
 
+class CartPole:
+    """gymnax's. Memorax takes one flag for both kinds of ending."""
+
+    def __init__(self) -> None:
+        self.env, self.params = gymnax.make("CartPole-v1")
+        self.reset, self.action_space = self.env.reset, self.env.action_space
+
+    def step(self, *given: Any) -> tuple[Any, ...]:
+        seen, state, reward, terminated, truncated, _ = self.env.step(*given)
+        return seen, state, reward, terminated | truncated, {}
+
+
 def make(name: str) -> tuple[Any, Any, int]:
     """The task, its parameters and its longest episode."""
     if name == "CartPole-v1":
-        env, params = gymnax.make(name)
-        return env, params, 500
+        env = CartPole()
+        return env, env.params, 500
     task: Task = {
         "RepeatPreviousEasy": lambda: RepeatPrevious(1, 4),
         "L8g34567": Corridor,

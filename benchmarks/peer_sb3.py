@@ -3,6 +3,7 @@
 python benchmarks/peer_sb3.py JOB_AS_JSON
 """
 
+# ruff: noqa: E402
 import json
 import sys
 import time
@@ -11,6 +12,9 @@ from typing import Any
 
 import numpy as np
 import torch
+
+# Its logger would import our TensorFlow, which costs seconds that its own users do not pay.
+sys.modules["torch.utils.tensorboard"] = None  # type: ignore[assignment]
 from gymnasium.spaces import Box, Discrete
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import DQN, PPO

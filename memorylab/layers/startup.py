@@ -29,8 +29,10 @@ def silenced() -> Iterator[None]:
 
 @contextlib.contextmanager
 def hurried() -> Iterator[None]:
-    """What only a process of our own may do to import faster."""
+    """What only a process of our own may do to start faster."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Unrolled loops take a third of the time to compile, and run no faster.
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling")
     # Asking for a Keras that is not there saves importing the one that is: a second, for nothing.
     skip_keras = "TF_USE_LEGACY_KERAS" not in os.environ
     os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
