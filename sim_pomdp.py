@@ -18,29 +18,19 @@ def preset(kind: str, task: Env) -> dict[str, Any]:
             "gamma": task.model.discount if task.endless else min(task.model.discount, 0.99)
         }
         settings |= {"eval_episodes": 50, "test_episodes": 500}
+        if kind == "recurrent":  # play goes on and on, and many short stretches teach most
+            settings["sequence_length"] = 32
     if kind != "recurrent":
         return settings | budget(200_000)
-    # Rewards are noisy, so values are averaged over large batches, and the steps end up small.
-    return (
-        settings
-        | budget(max(300_000, 1500 * task.horizon), evaluations=10)
-        | {
-            "layers": (32,),
-            "head_layers": (32,),
-            "copies": 100,
-            "short_memories": 0.5,
-            "epsilon_start": 0.5,
-            "epsilon_end": 0.1,
-            "epsilon_spread": 1,
-            "hold": 1,
-            "trace": 0.7,
-            "batch_size": 1024,
-            "train_interval": 256,
-            "learning_rate": 0.004,
-            "learning_rate_decay": 0.03,
-            "replay_size": 300_000,
-        }
-    )
+    # Rewards are noisy and the best action leads by little. So it takes many moves and keeps them
+    # all, with short targets, large batches, small last steps and a long average.
+    steps = budget(max(1_200_000, 3000 * task.horizon), evaluations=12)
+    settings |= {"replay_size": min(steps["steps"], 2_000_000), "average": 200, "trace": 0.3}
+    settings |= {"copies": 250, "round_length": 4, "batch_size": 1024, "train_interval": 500}
+    settings |= {"learning_rate": 0.004, "learning_rate_decay": 0.03}
+    settings |= {"epsilon_start": 0.3, "epsilon_end": 0.1, "epsilon_spread": 1, "hold": 1}
+    network = {"layers": (32,), "head_layers": (32,), "memory_units": 16, "short_memories": 0.5}
+    return settings | steps | network
 
 
 def main() -> None:

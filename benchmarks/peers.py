@@ -13,7 +13,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
-from measuring import HERE, Result, Rows, measure, seeds, sim
+from measuring import HERE, Result, Rows, measure, seeds
 
 sys.path.insert(0, str(HERE.parent))
 import env_swamptour
@@ -23,23 +23,23 @@ TRIALS = 6
 
 
 class Race(NamedTuple):
-    ours: str  # world and agent
+    agent: str  # ours
     id: str | None  # of a task that is not ours
     score: float
     seconds: float  # after which a run has failed
-    episodes: int  # in each of a peer's evaluations
+    episodes: int  # in each evaluation
     interval: int  # steps between those
     gammas: tuple[float, ...]  # for a peer to choose from
 
 
 RACES = {
     "RepeatPreviousEasy": Race(
-        "gym auto", "popgym:popgym-RepeatPreviousEasy-v0", 0.95, 90, 50, 20_000, (0, 0.5, 0.9)
+        "auto", "popgym:popgym-RepeatPreviousEasy-v0", 0.95, 60, 50, 10_000, (0, 0.5, 0.9)
     ),
-    "CartPole-v1": Race("gym qnet", "CartPole-v1", 475, 60, 10, 5000, (0.99, 0.98)),
-    "L8g34567": Race("corridor gru", None, 1, 45, 30, 5000, (0.95, 0.9, 0.99)),
-    "chain100": Race("recall gru", None, 1, 45, 30, 10_000, (0.99, 0.95, 0.5)),
-    "ruin_2swamp": Race("swamptour gru", None, 1.1, 90, 200, 50_000, (0.95, 0.9)),
+    "CartPole-v1": Race("qnet", "CartPole-v1", 475, 60, 10, 5000, (0.99, 0.98)),
+    "L8g34567": Race("gru", None, 1, 45, 30, 5000, (0.95, 0.9, 0.99)),
+    "chain100": Race("gru", None, 1, 45, 30, 10_000, (0.99, 0.95, 0.5)),
+    "ruin_2swamp": Race("gru", None, 1.1, 90, 200, 50_000, (0.95, 0.9)),
 }
 # The search starts from the first of each.
 CHOICES: dict[str, tuple[Any, ...]] = {
@@ -115,10 +115,9 @@ def peers() -> Rows:
     write_layouts()
     for task, tuned in json.loads(TUNED.read_text()).items():
         race, times = RACES[task], list[list[float]]()
-        line = f"{race.ours} {race.id or task} L --set stop_return={race.score}"
+        sides = {"memorylab": {}} | tuned
         for seed in seeds(5):  # turn by turn, so that all meet the same machine
-            runs = [sim(f"{line} --seed {seed}")]
-            runs += [run_peer(p, task, tuned[p], seed, race.seconds) for p in ("memorax", "sb3")]
+            runs = [run_peer(peer, task, sides[peer], seed, race.seconds) for peer in sides]
             times.append([time_to(task, run) for run in runs])
         cells, medians = [], []
         for side in zip(*times, strict=True):
@@ -127,4 +126,4 @@ def peers() -> Rows:
             cells.append(f"{shown} s, {sum(map(math.isfinite, side))}/5")
         fastest = min(medians[1:])
         ratio = f"{'< ' * math.isinf(fastest)}{medians[0] / min(fastest, race.seconds):.2f}"
-        yield task, race.score, f"`{race.ours.split()[1]}`", *cells, ratio
+        yield task, race.score, f"`{race.agent}`", *cells, ratio

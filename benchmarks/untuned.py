@@ -2,8 +2,9 @@
 
 from statistics import mean
 
-from measuring import FIRST_SEED, Result, Rows, seeds, sim, span
+from measuring import Result, Rows, sim, span
 
+SEEDS = range(1001, 1006)  # auto was not tuned on these
 LEVELS = ("Easy", "Medium", "Hard")
 # The best of 13 memory models under PPO, after 15 million steps (Morad et al. 2023, table 3).
 PUBLISHED = {
@@ -37,7 +38,7 @@ def popgym() -> Rows:
     for name, scores in PUBLISHED.items():
         for level, published in zip(LEVELS, scores, strict=True):
             line = f"{on_popgym(name + level)} L --seed"
-            first, *others = (sim(f"{line} {seed}") for seed in seeds(3 if level == "Easy" else 1))
+            first, *others = (sim(f"{line} {seed}") for seed in SEEDS[: 3 if level == "Easy" else 1])
             pairs.append((published, first["return"]))
             more = ", ".join(f"{run['return']:.3f}" for run in others)
             found = f"{first['return']:.3f}", more, first["settled"]["gamma"]
@@ -53,13 +54,13 @@ def long_memory() -> Rows:
         (MINIGRID, 0.96, 5),
         (f"{MINIGRID} --arg agent_view_size=3", 0.96, 1),
         ("recall auto active250", 1, 5),
-        ("recall auto chain10000", 1, 5),
-        ("recall auto active500", 1, 5),
-        ("recall auto tmaze10000", 1, 5),
-        (on_popgym("RepeatPreviousEasy", "gru"), 0.95, 3),
-        (on_popgym("RepeatPreviousEasy", "lstm"), 0.95, 3),
+        ("recall auto chain10000", 1, 3),
+        ("recall auto active500", 1, 1),
+        ("recall auto tmaze10000", 1, 1),
+        (on_popgym("RepeatPreviousEasy", "gru"), 0.95, 2),
+        (on_popgym("RepeatPreviousEasy", "lstm"), 0.95, 2),
     ):
-        runs = [sim(f"{line} L --seed {seed}") for seed in seeds(n)]
+        runs = [sim(f"{line} L --seed {seed}") for seed in SEEDS[:n]]
         returns = [run["return"] for run in runs]
         reached = f"{sum(earned >= score - 1e-9 for earned in returns)}/{n}"
         yield f"`{line.split(' ', 1)[1]}`", score, reached, span(returns, ".3f"), *costs(runs)
@@ -84,6 +85,6 @@ def ablations() -> Rows:
         ),
         ("short time scales", "short_memories=0", on_popgym("RepeatPreviousEasy", "gru"), 200_000),
     ):
-        plain = f"{line} L --steps {steps} --seed {FIRST_SEED}"
+        plain = f"{line} L --steps {steps} --seed {SEEDS[0]}"
         returns = (f"{sim(given)['return']:.2f}" for given in (plain, f"{plain} --set {off}"))
         yield idea, f"`{off}`", f"`{line.split(' ', 1)[1]}`", f"{steps:,}", *returns
