@@ -37,8 +37,8 @@ RACES = {
         "auto", "popgym:popgym-RepeatPreviousEasy-v0", 0.95, 60, 50, 10_000, (0, 0.5, 0.9)
     ),
     "CartPole-v1": Race("qnet", "CartPole-v1", 475, 60, 10, 5000, (0.99, 0.98)),
-    "L8g34567": Race("gru", None, 1, 45, 30, 5000, (0.95, 0.9, 0.99)),
-    "chain100": Race("gru", None, 1, 45, 30, 10_000, (0.99, 0.95, 0.5)),
+    "L8g34567": Race("gru", None, 1, 45, 30, 2000, (0.95, 0.9, 0.99)),
+    "chain100": Race("gru", None, 1, 45, 30, 5000, (0.99, 0.95, 0.5)),
     "ruin_2swamp": Race("gru", None, 1.1, 90, 200, 50_000, (0.95, 0.9)),
 }
 # The search starts from the first of each.
