@@ -20,7 +20,7 @@ def preset(kind: str, task: Corridor) -> dict[str, Any]:
     }
     if kind == "table":
         return settings | {"learning_rate_decay": 0.2}
-    return settings | {
+    settings |= {
         "hold": task.horizon,
         "last_action": False,  # it is always "right"
         "round_length": 5,
@@ -29,12 +29,16 @@ def preset(kind: str, task: Corridor) -> dict[str, Any]:
         "learning_rate": 0.003,
         "learning_rate_decay": 0.03,
         "batch_size": 12 * task.horizon,
-        "train_interval": max(8, task.horizon),
+        "train_interval": task.horizon,
         "target_update": 0.1,
         "prioritized": True,  # few episodes reach the farthest goal
         "trace": 0.8,
         "n_step": 4 if kind == "network" else None,
     }
+    if task.horizon > 8:
+        return settings
+    fewer_updates = {"train_interval": 16, "learning_rate": 0.005, "target_update": 0.25}
+    return settings | fewer_updates | {"copies": 20, "eval_interval": 500}
 
 
 def main() -> None:

@@ -35,6 +35,15 @@ class TableAgent(Agent):
             return {}
         return {"initial_q": 1e-100, "epsilon_spread": 0.01, "rare_inputs": False}
 
+    @classmethod
+    def defaults_for(cls, problem: Any) -> dict[str, Any]:
+        """An outside task may have many starts, and the best way from each must be found."""
+        usual = super().defaults_for(problem)
+        if problem.env or cls.on_policy:
+            return usual
+        spread = {"epsilon_spread": 0.05} if "epsilon_spread" in usual else {}
+        return usual | spread | {"learning_rate": 0.8, "learning_rate_decay": 0.01, "epsilon_end": 0.6}
+
     def __init__(self, settings: TableSettings, inputs: Inputs, rng: Rng) -> None:
         super().__init__(settings, inputs, rng)
         self.index: dict[bytes, int] = {}

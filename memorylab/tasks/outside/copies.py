@@ -55,6 +55,8 @@ class GymCopies(Copies):
         self.size, self.rng, self.lent = len(envs), rng, lent
         self.flat = np.zeros((self.size, len(spaces.levels)), spaces.dtype)
         self.legal = np.ones((self.size, spaces.actions), bool)
+        # The shape of a mask that can be taken as it is, which saves most of a step's time.
+        self.plain_mask = spaces.action_levels if len(spaces.action_levels) == 1 else None
         self.given: list[Any] = [None] * self.size
         self.time = np.zeros(self.size, int)
         self.cut = np.zeros(self.size, bool)
@@ -67,7 +69,8 @@ class GymCopies(Copies):
         if info or self.has_masks or isinstance(observation, dict):
             mask = mask_of(self.envs[row] if self.has_masks else None, observation, info)
             if mask is not None:
-                self.legal[row] = self.spaces.legal(mask)
+                plain = isinstance(mask, np.ndarray) and mask.shape == self.plain_mask
+                self.legal[row] = mask if plain else self.spaces.legal(mask)
         return self.spaces.read(observation)
 
     def reset(self, rows: Array, seeded: bool) -> None:
@@ -99,7 +102,8 @@ class GymCopies(Copies):
         return reward, ending == 1, (ending == 2) | (self.cut & rows)
 
     def observe(self, rows: Array | slice = slice(None)) -> tuple[Array, Array]:
-        return self.flat[rows].copy(), self.legal[rows].copy()
+        legal = self.legal[rows]
+        return self.flat[rows].copy(), legal | ~legal.any(1, keepdims=True)  # as `Spaces.legal`
 
     def observation(self, row: int) -> Any:
         return self.given[row]
