@@ -52,13 +52,13 @@ MUTATIONS = {
     ],
     "memorylab/grading/grade.py": [
         (
-            "optimum.earned - slack - optimum.tolerance",
-            "optimum.earned - slack - 1e-6",
+            "best - slack - optimum.tolerance",
+            "best - slack - 1e-6",
             VERDICT,
             "scale",
         ),
         ("if not (steps and agent.has_learned)", "if not steps", VERDICT, "before_it"),
-        ("    if found.cut:", "    if False:", VERDICT, "threshold"),
+        ("    if found.cut and best is None:", "    if False:", VERDICT, "threshold"),
         ("SOLVED_SHARE = 0.97", "SOLVED_SHARE = 0.9", VERDICT, "97"),
     ],
     "memorylab/grading/beliefs.py": [

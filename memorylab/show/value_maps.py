@@ -1,6 +1,7 @@
 """The learned values of a grid beside the true ones."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -12,7 +13,7 @@ from matplotlib.figure import Figure
 from core import Array
 from memorylab.grading.grid_values import ValueMap, value_map
 from memorylab.show import canvas
-from memorylab.show.canvas import INK, RED
+from memorylab.show.canvas import INK, PINK, RED
 from memorylab.show.drawing import Board
 from memorylab.tasks.chance import has_chance
 from memorylab.training.run import Run
@@ -33,6 +34,10 @@ def panel(axes: Axes, title: str, found: ValueMap, q: Array, scale: Normalize, c
     name = "likeliest greedy path" if has_chance(found.env) else "greedy path"
     axes.plot(*np.array(found.path(q)).T, color=RED, linewidth=12 * cell, alpha=0.35, label=name)
     axes.plot(xs[0], ys[0], "s", markersize=62 * cell, mfc="none", mec=RED, mew=2, label="start")
+
+    if traps := [(x, y) for x, y in found.cells if found.picture.tiles[y][x] == "X"]:
+        style: Any = {"markersize": 62 * cell, "mfc": "none", "mec": PINK, "mew": 2}
+        axes.plot(*np.array(traps).T, "o", label="trap", **style)  # its value hides its tile
 
     numbered = cell >= SMALLEST_FOR_NUMBERS
     best = q >= q.max(1, keepdims=True) - 1e-9 if is_true else np.eye(q.shape[1])[q.argmax(1)] > 0
@@ -76,7 +81,7 @@ def draw(runs: Sequence[Run], shown: bool) -> Figure | None:
     legend = figure.legend(
         *figure.axes[0].get_legend_handles_labels(),
         loc="outside lower center",
-        ncols=2,
+        ncols=3,
         markerscale=0.2 / cell,
     )
     legend.get_lines()[0].set_linewidth(6)

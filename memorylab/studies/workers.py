@@ -103,9 +103,8 @@ def finish(
     while waiting:
         running: dict[Future[Any], Job] = {}
         suspects: list[Job] = []
-        signals: list[
-            int
-        ] = []  # Ctrl-C waits its turn: inside the pool's code it could hold a lock
+        # Ctrl-C waits its turn: inside the pool's code it could hold a lock.
+        signals: list[int] = []
         opening = cluster_pool(cluster) if cluster else local_pool(min(workers, len(waiting)))
         with opening as (pool, there), process.deferring_signals(signals):
             while running or (waiting and not suspects):
