@@ -1,5 +1,6 @@
 """`auto` with its defaults, on other people's tasks and on the longest of ours."""
 
+from functools import cache
 from statistics import mean
 
 from measuring import Result, Rows, sim, span
@@ -69,6 +70,7 @@ def long_memory() -> Rows:
 def ablations() -> Rows:
     """Each idea, on a task that it was meant for, after the same number of steps."""
     yield "idea", "turned off by", "task", "steps", "with", "without"
+    once = cache(sim)
     for idea, off, line, steps in (
         ("several discounts", "leading_head=2", on_popgym("AutoencodeEasy"), 100_000),
         ("attention", "attention_layers=0", on_popgym("AutoencodeEasy"), 100_000),
@@ -86,5 +88,5 @@ def ablations() -> Rows:
         ("short time scales", "short_memories=0", on_popgym("RepeatPreviousEasy", "gru"), 200_000),
     ):
         plain = f"{line} L --steps {steps} --seed {SEEDS[0]}"
-        returns = (f"{sim(given)['return']:.2f}" for given in (plain, f"{plain} --set {off}"))
+        returns = (f"{once(given)['return']:.2f}" for given in (plain, f"{plain} --set {off}"))
         yield idea, f"`{off}`", f"`{line.split(' ', 1)[1]}`", f"{steps:,}", *returns

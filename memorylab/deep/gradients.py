@@ -12,7 +12,7 @@ from core import Array
 from memorylab.deep.replay import Batch
 from memorylab.layers import Tensor
 from memorylab.layers.sketch import Shapes
-from memorylab.layers.startup import silenced, tf
+from memorylab.layers.startup import compiling_quickly, silenced, tf
 from memorylab.layers.tensorflow_net import TensorFlowNet, rows
 from memorylab.settings import NetworkSettings
 
@@ -70,7 +70,8 @@ def compiled(
     size = sum(math.prod(shape) for shape, _ in layout)
     function = tf.function(gradient, jit_compile=xla, autograph=False)
     concrete = function.get_concrete_function(tf.TensorSpec([size]))
-    with silenced():  # the first call starts TensorFlow and XLA, which announce themselves
+    # The first call starts TensorFlow and XLA, which announce themselves.
+    with silenced(), compiling_quickly():
         concrete(tf.zeros(size))
     return concrete
 

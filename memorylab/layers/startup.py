@@ -28,11 +28,24 @@ def silenced() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def compiling_quickly() -> Iterator[None]:
+    """XLA reads its flags once, as it starts. Unrolling takes a third of its time, for no gain.
+
+    It changes the rounding, so `train` must do as the commands do, to learn the same weights.
+    """
+    if ours := "XLA_FLAGS" not in os.environ:
+        os.environ["XLA_FLAGS"] = "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling"
+    try:
+        yield
+    finally:
+        if ours:
+            del os.environ["XLA_FLAGS"]
+
+
+@contextlib.contextmanager
 def hurried() -> Iterator[None]:
-    """What only a process of our own may do to start faster."""
+    """What only a process of our own may do to import faster."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # Unrolled loops take a third of the time to compile, and run no faster.
-    os.environ.setdefault("XLA_FLAGS", "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling")
     # Asking for a Keras that is not there saves importing the one that is: a second, for nothing.
     skip_keras = "TF_USE_LEGACY_KERAS" not in os.environ
     os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
