@@ -62,7 +62,12 @@ MUTATIONS = {
         ("SOLVED_SHARE = 0.97", "SOLVED_SHARE = 0.9", VERDICT, "97"),
     ],
     "memorylab/grading/beliefs.py": [
-        ("np.bincount(group, tried.chance)\n", "np.bincount(group) * 1.0\n", VERDICT, "brute_force"),
+        (
+            "np.bincount(group, tried.chance)\n",
+            "np.bincount(group) * 1.0\n",
+            VERDICT,
+            "brute_force",
+        ),
     ],
     "memorylab/grading/solver.py": [
         ("time == horizon - 1 and", "time == horizon and", VERDICT, "brute_force")

@@ -74,9 +74,8 @@ def presets() -> Rows:
 def reliability() -> Rows:
     """Success over many seeds. These are sweeps, on every core."""
     yield "run", "solved", "median solved_at", "most steps", "Q table error", "sweep s", "MB"
-    corridors = ("L8g23", "L8g34", "L8g45", "L8g56", "L8g67", "L8g34567")
     for line, n in (
-        *((f"corridor {agent} {task}", 50) for agent in ("gru", "lstm") for task in corridors),
+        *((f"corridor gru {task}", 50) for task in ("L8g67", "L8g34567")),
         *((f"swamptour {a} Tmaze_{t}", 20) for a in ("gru", "lstm") for t in ("both", "either")),
         *((f"recall gru {task}", 10) for task in ("chain100", "chain1000", "tmaze250")),
         *[

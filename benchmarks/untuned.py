@@ -39,7 +39,9 @@ def popgym() -> Rows:
     for name, scores in PUBLISHED.items():
         for level, published in zip(LEVELS, scores, strict=True):
             line = f"{on_popgym(name + level)} L --seed"
-            first, *others = (sim(f"{line} {seed}") for seed in SEEDS[: 3 if level == "Easy" else 1])
+            first, *others = (
+                sim(f"{line} {seed}") for seed in SEEDS[: 3 if level == "Easy" else 1]
+            )
             pairs.append((published, first["return"]))
             more = ", ".join(f"{run['return']:.3f}" for run in others)
             found = f"{first['return']:.3f}", more, first["settled"]["gamma"]
