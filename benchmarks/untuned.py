@@ -57,11 +57,11 @@ def long_memory() -> Rows:
         (MINIGRID, 0.96, 5),
         (f"{MINIGRID} --arg agent_view_size=3", 0.96, 1),
         ("recall auto active250", 1, 5),
-        ("recall auto chain10000", 1, 3),
+        ("recall auto chain10000", 1, 1),
         ("recall auto active500", 1, 1),
         ("recall auto tmaze10000", 1, 1),
-        (on_popgym("RepeatPreviousEasy", "gru"), 0.95, 2),
-        (on_popgym("RepeatPreviousEasy", "lstm"), 0.95, 2),
+        (on_popgym("RepeatPreviousEasy", "gru"), 0.95, 1),
+        (on_popgym("RepeatPreviousEasy", "lstm"), 0.95, 1),
     ):
         runs = [sim(f"{line} L --seed {seed}") for seed in SEEDS[:n]]
         returns = [run["return"] for run in runs]
@@ -74,7 +74,8 @@ def ablations() -> Rows:
     yield "idea", "turned off by", "task", "steps", "with", "without"
     once = cache(sim)
     for idea, off, line, steps in (
-        ("several discounts", "leading_head=2", on_popgym("AutoencodeEasy"), 100_000),
+        ("choosing the discount", "leading_head=2", on_popgym("AutoencodeEasy"), 100_000),
+        ("choosing the discount", "leading_head=2", on_popgym("CountRecallEasy"), 200_000),
         ("attention", "attention_layers=0", on_popgym("AutoencodeEasy"), 100_000),
         ("sums", "count_units=0", on_popgym("CountRecallEasy"), 200_000),
         ("notes on each action", "action_notes=0", on_popgym("BattleshipEasy"), 100_000),

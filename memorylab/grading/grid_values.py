@@ -71,8 +71,6 @@ def value_map(world: WorldTask, agent: Agent, steps: int) -> ValueMap | None:
     walks = [true_values.shortest_walk(graph, node) for node in cells.values()]
     if not (table := true_values.compare(world, agent, steps, walks)):
         return None
-    directions, states = (
-        [STEPS[name] for name in env.actions],
-        take(graph.states, [*cells.values()]),
-    )
+    directions = [STEPS[name] for name in env.actions]
+    states = take(graph.states, [*cells.values()])
     return ValueMap(layout, list(cells), directions, table.learned, table.true, env, states)
