@@ -34,8 +34,11 @@ def preset(kind: str, task: Maze | Gem) -> dict[str, Any]:
             "gamma": AtLeast(0.99),
             "learning_rate_decay": 0.1,
         }
-    if kind == "table":  # chance is averaged out only by small steps
-        return settings | {"learning_rate_decay": 0.01 if getattr(task, "slip", 0) else 0.1}
+    if kind == "table" and isinstance(task, Maze) and task.slip:
+        # Chance is averaged out only by many moves and small steps.
+        return settings | budget(8 * steps) | {"copies": 400, "learning_rate_decay": 0.01}
+    if kind == "table":
+        return settings | {"learning_rate_decay": 0.1}
     settings |= {"n_step": 4, "trace": 0.7, "learning_rate": 0.003, "learning_rate_decay": 0.03}
     if isinstance(task, Gem):
         return settings | {"layers": (128,), "batch_size": 512, "train_interval": 100}

@@ -7,6 +7,8 @@ from core import Env
 from memorylab.settings import AtLeast, budget
 from memorylab.tasks.pomdp.world import PomdpFile
 
+FAR = 300  # steps in an episode: a file has so many if its discount is about 0.98 or more
+
 
 def preset(kind: str, task: Env) -> dict[str, Any]:
     """Settings for a "table", "network" or "recurrent" agent, on top of its defaults."""
@@ -17,18 +19,23 @@ def preset(kind: str, task: Env) -> dict[str, Any]:
         settings = {
             "gamma": task.model.discount if task.endless else min(task.model.discount, 0.99)
         }
-        settings |= {"eval_episodes": 50, "test_episodes": 500}
+        settings |= {"eval_episodes": 200 if task.horizon < FAR else 50, "test_episodes": 500}
         if kind == "recurrent":  # play goes on and on, and many short stretches teach most
-            settings["sequence_length"] = 32
+            settings |= {"sequence_length": 32, "stop_when_solved": True}
     if kind != "recurrent":
         return settings | budget(200_000)
     # Rewards are noisy and the best action leads by little. So it takes many moves and keeps them
     # all, with short targets, large batches, small last steps and a long average.
-    steps = budget(max(1_200_000, 3000 * task.horizon), evaluations=12)
+    most = max(1_200_000, 3000 * task.horizon)
+    steps = budget(most, evaluations=min(most // 100_000, 24))
     settings |= {"replay_size": min(steps["steps"], 2_000_000), "average": 200, "trace": 0.3}
+    if settings.get("stop_when_solved"):  # an unlucky run goes on, in its smallest steps
+        steps["steps"] *= 2
     settings |= {"copies": 250, "round_length": 4, "batch_size": 1024, "train_interval": 500}
     settings |= {"learning_rate": 0.004, "learning_rate_decay": 0.03}
     settings |= {"epsilon_start": 0.3, "epsilon_end": 0.1, "epsilon_spread": 1, "hold": 1}
+    if task.horizon >= FAR:  # rewards may lie far apart, so it roams more and credit goes further
+        settings |= {"epsilon_start": 1, "epsilon_spread": 0.05, "hold": 8, "trace": 0.8}
     network = {"layers": (32,), "head_layers": (32,), "memory_units": 16, "short_memories": 0.5}
     return settings | steps | network
 

@@ -1,4 +1,7 @@
-"""One feature of the Python interface, n times: python benchmarks/calls.py FEATURE N"""
+"""One feature of the Python interface, n times: python benchmarks/calls.py FEATURE N
+
+For `bounds`, N is a .pomdp file.
+"""
 
 import json
 import sys
@@ -11,8 +14,9 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from memorylab import api
 from env_swamptour import TaskType
-from memorylab.grading import solver
+from memorylab.grading import regret, solver
 from memorylab.tasks.outside.task import GymTask
+from memorylab.tasks.pomdp.world import PomdpFile
 from memorylab.tasks.problem import Exam
 
 
@@ -51,7 +55,15 @@ def adapter(n: int) -> None:
         copies.observe()
 
 
+def bounds(path: str) -> dict[str, float]:
+    found = regret.bounds(PomdpFile.read(Path(path)), Exam(1, "test"))
+    return {"lower": found.lower, "upper": found.upper}
+
+
 if __name__ == "__main__":
-    began = time.perf_counter()
-    {f.__name__: f for f in (solve, load, act, wrapper, adapter)}[sys.argv[1]](int(sys.argv[2]))
-    print(json.dumps({"inside": time.perf_counter() - began}))
+    began, (_, feature, size), result = time.perf_counter(), sys.argv, {}
+    if feature == "bounds":
+        result = bounds(size)
+    else:
+        {f.__name__: f for f in (solve, load, act, wrapper, adapter)}[feature](int(size))
+    print(json.dumps(result | {"inside": time.perf_counter() - began}))

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from statistics import median
 
+from noisy import bounds, chance
 from measuring import FIRST_SEED, HERE, Rows, measure, seeds, sim, span
 from peers import peers, tuning
 from untuned import ablations, long_memory, popgym
@@ -146,11 +147,12 @@ def features() -> Rows:
 
 
 def main() -> None:
-    every = popgym, long_memory, ablations, peers, presets, reliability, startup, features
-    sections = {f.__name__: f for f in (*every, tuning)}
+    every = popgym, long_memory, ablations, chance, bounds, peers
+    own = presets, reliability, startup, features
+    sections = {f.__name__: f for f in (*every, *own, tuning)}
     if unknown := set(sys.argv[1:]) - set(sections):
         sys.exit(f"unknown section {unknown.pop()!r}: choose from {', '.join(sections)}")
-    for name in sys.argv[1:] or [f.__name__ for f in every]:
+    for name in sys.argv[1:] or [f.__name__ for f in (*every, *own)]:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             print(f"\n## {name}\n")
             for number, row in enumerate(sections[name]()):

@@ -42,7 +42,7 @@ class TableAgent(Agent):
         if problem.env or cls.on_policy:
             return usual
         spread = {"epsilon_spread": 0.05} if "epsilon_spread" in usual else {}
-        bolder = {"learning_rate": 0.8, "learning_rate_decay": 0.01, "epsilon_end": 0.6}
+        bolder = {"learning_rate": 0.8, "learning_rate_decay": 0.03, "epsilon_end": 0.6}
         return usual | spread | bolder
 
     def __init__(self, settings: TableSettings, inputs: Inputs, rng: Rng) -> None:

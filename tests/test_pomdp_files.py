@@ -1,6 +1,7 @@
 """.pomdp files: reading them, bounding their optimum, and runs on them."""
 
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from memorylab.grading import point_based
 from memorylab.settings.errors import Mistake
 from memorylab.tasks.pomdp.reading import parse
 from memorylab.tasks.pomdp.world import PomdpFile
+from memorylab.training.trainer import Trainer
 
 TIGER = """discount: 0.95
 states: left right
@@ -146,3 +148,15 @@ def test_repeated_actions_are_refused_before_a_run_is_written():
     Path("a.pomdp").write_text(TIGER)
     refused(sim("pomdp q a.pomdp L --set action_repeat=2"), "action_repeat")
     assert not Path("agt_data").exists()
+
+
+def test_an_estimate_near_the_line_does_not_stop_a_run():
+    run = build("q", PomdpFile(text=TIGER), stop_when_solved=True, patience=2)
+    trainer, grade = Trainer(run), run.validate()
+    trainer.early_stops = ("stop_when_solved",)
+    for spread, stops in (5, False), (0.01, True):  # 97% of the optimum is 18.79
+        earned = 19 + spread * np.resize([-1, 1], 200)
+        greedy = grade.greedy._replace(earned=earned)
+        trainer.grades = [replace(grade, greedy=greedy, reason=None, possible=[18.9, 19.1])] * 2
+        assert trainer.grades[0].solved
+        assert trainer.is_done() == stops

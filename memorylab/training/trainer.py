@@ -172,6 +172,8 @@ class Trainer:
             return True
         if not ("stop_when_solved" in self.early_stops and all(grade.solved for grade in grades)):
             return False
+        if grades[-1].method == "regret":  # an estimate, which may be over the line by luck
+            return not grades[-1].doubtful
         if (threshold := self.run.problem.threshold) is None or self.run.problem.world:
             return True
         # Against a fixed threshold, episodes can be lucky too: clear it by two standard errors.
