@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from statistics import median
 
-from measuring import FIRST_SEED, HERE, Rows, measure, sim, span
+from measuring import FIRST_SEED, HERE, Rows, measure, sim
 
 FILES = ("tiger.95", "4x3.95", "cheese.95", "shuttle.95")
 
@@ -15,7 +15,7 @@ def file_of(name: str) -> Path:
 
 def chance() -> Rows:
     """Sweeps on one core, so a run's seconds leave out loading the libraries."""
-    yield "agent", "task", "solved", "return", "optimum", "most steps", "median s", "most s"
+    yield "agent", "task", "solved", "least share", "most steps", "median s", "most s"
     for line in (
         "pomdp gru tiger",
         *(f"pomdp gru {file_of(name)}" for name in FILES),
@@ -24,13 +24,12 @@ def chance() -> Rows:
         *(f"gym q {task}" for task in ("FrozenLake-v1", "Taxi-v4")),
     ):
         runs = sim(f"{line} S --seed {FIRST_SEED + 20} --jobs 1")["runs"]
-        seconds = [run["seconds"] for run in runs]
+        seconds, best = [run["seconds"] for run in runs], runs[0]["optimal_return"]
         yield (
             f"`{runs[0]['agent']}`",
             runs[0]["task"],
             f"{sum(run['solved'] is True for run in runs)}/{len(runs)}",
-            span([run["return"] for run in runs], ".3f"),
-            f"{runs[0]['optimal_return']:.3f}",
+            f"{min(1 + (run['return'] - best) / abs(best) for run in runs):.1%}",
             f"{max(run['steps'] for run in runs):,}",
             f"{median(seconds):.1f}",
             f"{max(seconds):.1f}",

@@ -9,8 +9,8 @@ import sys
 import tempfile
 from statistics import median
 
-from noisy import bounds, chance
 from measuring import FIRST_SEED, HERE, Rows, measure, seeds, sim, span
+from noisy import bounds, chance
 from peers import peers, tuning
 from untuned import ablations, long_memory, popgym
 
