@@ -19,11 +19,15 @@ def cell(net: Net, seen: Tensor, recalled: Tensor, h: Tensor) -> Tensor:
     return new + keep * (h - new)  # h <- keep * h + (1 - keep) * new
 
 
+def body(net: Net, x: Tensor) -> Tensor:
+    features = net.encode(x)  # [N, F]
+    # The gates also see the raw input, so they can react to a cue that shows for one step.
+    h = net.recur(cell, net.join(features, x), gates=("keep", "reset", "new"))  # [N, M]
+    # Normalising lets the head read even a faint memory.
+    return net.join(features, net.norm(h))  # [N, F + M]
+
+
 class Agent(RecurrentAgent):
     @staticmethod
     def network(net: Net, x: Tensor) -> Tensor:
-        features = net.encode(x)  # [N, F]
-        # The gates also see the raw input, so they can react to a cue that shows for one step.
-        h = net.recur(cell, net.join(features, x), gates=("keep", "reset", "new"))  # [N, M]
-        # Normalising lets the head read even a faint memory.
-        return net.head(net.join(features, net.norm(h)))  # [N, A]
+        return net.head(body(net, x))  # [N, A]

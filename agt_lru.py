@@ -29,6 +29,21 @@ class LinearRecurrence(Memory):
         return z, z
 
 
+def body(net: Net, x: Tensor) -> Tensor:
+    units = net.settings.memory_units
+
+    def lasting(rng: Rng, span: int) -> Array:
+        """A bias of log(n) makes a unit fade in n steps."""
+        return rng.uniform(1, np.log(max(span, 3)), units)
+
+    features = net.encode(x)  # [N, F]
+    # As in Griffin (De et al. 2024), the input may change how fast each unit fades.
+    keep = net.sigmoid(net.dense("keep", features, units, gain=0.1, bias=lasting))  # [N, M]
+    new = net.dense("new", net.join(features, x), 2 * units)  # [N, 2 M]
+    z = net.remember(LinearRecurrence(units), net.join(keep, keep, new))  # [N, 2 M]
+    return net.join(features, net.norm(z))  # [N, F + 2 M]
+
+
 class Agent(RecurrentAgent):
     @classmethod
     def defaults(cls, episode_length: int, inputs: int) -> dict[str, Any]:
@@ -36,15 +51,4 @@ class Agent(RecurrentAgent):
 
     @staticmethod
     def network(net: Net, x: Tensor) -> Tensor:
-        units = net.settings.memory_units
-
-        def lasting(rng: Rng, span: int) -> Array:
-            """A bias of log(n) makes a unit fade in n steps."""
-            return rng.uniform(1, np.log(max(span, 3)), units)
-
-        features = net.encode(x)  # [N, F]
-        # As in Griffin (De et al. 2024), the input may change how fast each unit fades.
-        keep = net.sigmoid(net.dense("keep", features, units, gain=0.1, bias=lasting))  # [N, M]
-        new = net.dense("new", net.join(features, x), 2 * units)  # [N, 2 M]
-        z = net.remember(LinearRecurrence(units), net.join(keep, keep, new))  # [N, 2 M]
-        return net.head(net.join(features, net.norm(z)))  # [N, A]
+        return net.head(body(net, x))  # [N, A]

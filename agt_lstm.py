@@ -19,9 +19,13 @@ def cell(net: Net, seen: Tensor, recalled: Tensor, memory: Tensor) -> Tensor:
     return net.join(h, c)
 
 
+def body(net: Net, x: Tensor) -> Tensor:
+    features = net.encode(x)  # [N, F]
+    h = net.recur(cell, net.join(features, x), GATES, parts=2)  # [N, M]
+    return net.join(features, net.norm(h))  # [N, F + M]
+
+
 class Agent(RecurrentAgent):
     @staticmethod
     def network(net: Net, x: Tensor) -> Tensor:
-        features = net.encode(x)  # [N, F]
-        h = net.recur(cell, net.join(features, x), GATES, parts=2)  # [N, M]
-        return net.head(net.join(features, net.norm(h)))  # [N, A]
+        return net.head(body(net, x))  # [N, A]

@@ -12,11 +12,9 @@ A batch is B replayed sequences of T rows: `[:-1]` are the states s, and `[1:]` 
 memorylab/deep/gradients.py takes the gradient of `loss`, and `DeepAgent.descend` takes the step.
 """
 
-import math
-
 from memorylab.deep.agent import DeepAgent
 from memorylab.deep.replay import Batch
-from memorylab.deep.returns import best_action, huber, lambda_returns, pick
+from memorylab.deep.returns import best_action, lambda_returns, mean_loss, pick
 from memorylab.layers import Net, Tensor
 from memorylab.layers.startup import tf
 from memorylab.settings import NetworkSettings
@@ -65,6 +63,4 @@ class Agent(DeepAgent):
     ) -> tuple[Tensor, Tensor]:
         """The mean of (G - Q(s, a))^2 / 2. Beyond `huber`, an error counts only linearly."""
         taken = pick(q, batch.action)[:-1]  # Q(s, a): [T - 1, B]
-        threshold = settings.huber / batch.scale if settings.huber else math.inf
-        losses = huber(targets - taken, threshold)  # [T - 1, B]
-        return tf.reduce_sum(batch.weight[:-1] * losses), taken  # the weights add up to 1
+        return mean_loss(settings, batch, taken, targets), taken

@@ -17,6 +17,18 @@ from memorylab.learner import RecurrentAgent
 from memorylab.settings import AttentionSettings
 
 
+def body(net: Net, x: Tensor) -> Tensor:
+    settings = net.settings
+    time = net.remember(Clock(hands=12, slowest=4 * settings.attention_span), x)  # [N, 24]
+    features = net.join(net.encode(x), time)  # [N, F]
+    for _ in range(settings.attention_layers):
+        found = net.attend(
+            features, settings.attention_heads, settings.memory_units, settings.attention_span
+        )
+        features = net.join(features, net.norm(found))  # [N, F + M]
+    return features
+
+
 class Agent(RecurrentAgent):
     Settings = AttentionSettings
 
@@ -27,12 +39,4 @@ class Agent(RecurrentAgent):
 
     @staticmethod
     def network(net: Net, x: Tensor) -> Tensor:
-        settings = net.settings
-        time = net.remember(Clock(hands=12, slowest=4 * settings.attention_span), x)  # [N, 24]
-        features = net.join(net.encode(x), time)  # [N, F]
-        for _ in range(settings.attention_layers):
-            found = net.attend(
-                features, settings.attention_heads, settings.memory_units, settings.attention_span
-            )
-            features = net.join(features, net.norm(found))  # [N, F + M]
-        return net.head(features)  # [N, A]
+        return net.head(body(net, x))  # [N, A]

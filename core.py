@@ -1,7 +1,8 @@
 """The two contracts that everything else builds on: a world (`Env`) and an `Agent`.
 
 Skip to those two on a first reading. Arrays carry a batch. In shapes, N counts parallel copies of
-a world, T time steps, D an agent's inputs, A actions and M units of memory.
+a world, T time steps, D an agent's inputs, A actions (or numbers in a continuous one) and M units
+of memory.
 """
 
 from __future__ import annotations
@@ -201,7 +202,7 @@ class Choice(NamedTuple):
 
     action: Array  # [N, ...]
     memory: Array  # [N, M], after the inputs
-    q: Array | None = None  # [N, A], if it has Q-values
+    q: Array | None = None  # [N, A], if it has Q-values; for a continuous action, its value [N, 1]
 
 
 class Agent(ABC):
@@ -211,7 +212,9 @@ class Agent(ABC):
     no Q-values writes `act` and `explorer` instead.
     """
 
-    kind: ClassVar[str]  # "table", "network" or "recurrent": presets are written for each
+    kind: ClassVar[str]  # for presets: "table", "network", "recurrent", "continuous" or "search"
+    takes: ClassVar[tuple[str, ...]] = ("discrete",)  # actions: those, "continuous", or both
+    action_bins: ClassVar[int] = 0  # if set, it chooses each continuous number among so many
     Settings: ClassVar[type[Any]]  # one of those in memorylab.settings, or a subclass
     on_policy: ClassVar[bool] = False  # learns the values of its own exploring play
     tells_time: ClassVar[bool] = False  # and so learns values that end at the step limit
@@ -230,6 +233,11 @@ class Agent(ABC):
     def defaults_for(cls, problem: Any) -> dict[str, Any]:
         """The same, for an agent that must know more of its memorylab.tasks.problem.Problem."""
         return cls.defaults(problem.episode_length, len(problem.spaces.levels))
+
+    @classmethod
+    def defaults_with(cls, problem: Any, given: Any) -> dict[str, Any]:
+        """And for one whose defaults also follow the settings that the user has given."""
+        return cls.defaults_for(problem)
 
     def q_values(self, inputs: Array, memory: Array) -> tuple[Array, Array]:
         """Q-values [N, A] and the next memory [N, M], which may be `memory` written over."""

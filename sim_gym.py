@@ -14,7 +14,7 @@ def preset(kind: str, task: GymTask) -> dict[str, Any]:
     if kind == "table":
         slower = {"steps": 600_000, "anneal_steps": 300_000, "eval_interval": 20_000}
         return settings | slower | {"eval_episodes": 4 * episodes, "test_episodes": 40 * episodes}
-    settings["exploring_contest"] = True
+    settings["exploring_contest"] = kind in ("network", "recurrent")
     if kind == "recurrent":  # what it must remember may lie a few steps back, or many
         return settings | {"short_memories": 0.5, "learning_rate": 0.004}
     return settings

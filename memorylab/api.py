@@ -29,6 +29,8 @@ from memorylab.training.run import Names, best_of
 class Policy:
     """A trained agent and its memory. Call `q_values` or `act` once for each observation."""
 
+    value: float | None  # what it expects from its latest `act` on, if it has values
+
     def __init__(self, agent: Agent) -> None:
         self.agent, self.spaces = agent, agent.inputs.spaces
         self.all_legal = np.ones((1, self.spaces.actions), bool)
@@ -36,7 +38,8 @@ class Policy:
 
     def reset(self) -> None:
         """Begin a new episode."""
-        self.inputs, self.action = self.agent.inputs.blank(1), -1
+        self.inputs, self.value = self.agent.inputs.blank(1), None
+        self.action: Any = None
         self.memory = np.zeros((1, self.agent.memory_size), np.float32)
 
     def see(self, observation: Any, last_action: Any = None) -> Array:
@@ -47,6 +50,8 @@ class Policy:
 
     def q_values(self, observation: Any, last_action: Any = None) -> Array:
         """An agent that reads its last action assumes that it was greedy, unless told."""
+        if self.spaces.ranges or type(self.agent).q_values is Agent.q_values:
+            raise Mistake("this agent has no list of Q-values: call act, and then read value")
         q, self.memory = self.agent.q_values(self.see(observation, last_action), self.memory)
         self.action = int(q.argmax())
         return q[0]
@@ -55,9 +60,9 @@ class Policy:
         """The greedy action, among those that the mask allows."""
         mask = mask_of(None, observation, {"action_mask": action_mask})
         legal = self.all_legal if mask is None else self.spaces.legal(mask)[None]
-        action, self.memory, _ = self.agent.act(self.see(observation), legal, self.memory)
-        self.action = int(action[0])
-        return self.spaces.action(self.action)
+        self.action, self.memory, q = self.agent.act(self.see(observation), legal, self.memory)
+        self.value = None if q is None else float(q[0, 0 if self.spaces.ranges else self.action[0]])
+        return self.spaces.for_task(self.action)[0]
 
 
 class Result(dict[str, Any]):

@@ -16,7 +16,8 @@ from memorylab.settings.errors import Mistake, choose
 
 HOME = Path(core.__file__).parent
 WORLDS = ("corridor", "swamptour", "island", "gridworld", "recall", "pomdp")
-AGENTS = ("q", "sarsa", "qnet", "gru", "lstm", "lru", "transformer", "auto")
+AGENTS: tuple[str, ...] = ("q", "sarsa", "qnet", "gru", "lstm", "lru", "transformer", "auto")
+AGENTS += ("sarsanet", "cem", "ddpg", "naf")
 GYM, POMDP = "gym", "pomdp"
 
 

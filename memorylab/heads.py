@@ -4,8 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from core import Array, Rng, Saved, Step
+from core import Array, Choice, Rng, Saved, Step
 from memorylab.acting.contest import KINDS, STEADY, HeadsContest
+from memorylab.acting.exploration import running_sums
+from memorylab.deep import bins
 from memorylab.deep.gradients import Result
 from memorylab.deep.replay import Batch, room_for
 from memorylab.layers import Network, Tensor
@@ -42,6 +44,8 @@ class ManyHeadedAgent(RecurrentAgent):
     """
 
     Settings = AutoSettings
+    takes = ("discrete", "continuous")
+    action_bins = 9
     tells_time = True
     COUNTERS = (*RecurrentAgent.COUNTERS, "at_stake", "most_at_stake", "has_leader")
     leader, has_leader, exploring = 0, False, STEADY
@@ -115,14 +119,17 @@ class ManyHeadedAgent(RecurrentAgent):
         columns = np.array(cls.heads(settings), np.float32).T  # [settings, heads]
         own = dict(zip(Head._fields, columns, strict=True)) | {"cut_traces": True}
         shape = *batch.reward.shape, -1  # [T, B, heads, A]
-        q = tf.reshape(online_q, shape), tf.reshape(target_q, shape)
+        q = [tf.reshape(online_q, shape), tf.reshape(target_q, shape)]
+        batch, *q = bins.as_plain_actions(batch, q[0] if settings.double else q[1], *q)
         found = super().targets(settings.model_copy(update=own), with_axis_for_heads(batch), *q)
         # With no discount, the best of many noisy values could otherwise grow without end.
         return tf.clip_by_value(found, -batch.bound / batch.scale, batch.bound / batch.scale)
 
     @classmethod
     def loss(cls, settings: Any, batch: Batch, q: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        batch, q = with_axis_for_heads(batch), tf.reshape(q, (*batch.reward.shape, -1))
+        q = tf.reshape(q, (*batch.reward.shape, -1))
+        batch, q = bins.as_plain_actions(batch, q, q)
+        batch = with_axis_for_heads(batch)
         batch = batch._replace(weight=batch.weight * batch.emphasis)
         return super().loss(settings, batch, q, targets)
 
@@ -137,13 +144,19 @@ class ManyHeadedAgent(RecurrentAgent):
 
     training_q_values = q_values
 
+    def act(self, inputs: Array, legal: Array, memory: Array) -> Choice:
+        if not self.inputs.spaces.bins:
+            return super().act(inputs, legal, memory)
+        q, memory = self.q_values(inputs, memory)
+        q = q.reshape(len(q), -1, self.inputs.spaces.bins)  # [N, numbers, bins]
+        return Choice(q.argmax(2), memory, q.max(2).mean(1, keepdims=True))
+
     def explorer(self, rng: Rng) -> HeadsContest:
         return HeadsContest(self, rng)
 
     def learn(self, moves: Step, steps: int) -> dict[str, float]:
-        for age, reward in zip(moves.age, moves.reward, strict=True):
-            self.at_stake = self.at_stake * (age > 0) + np.abs(reward)
-            self.most_at_stake = max(self.most_at_stake, float(self.at_stake.max()))
+        sums = running_sums(self.at_stake, np.abs(moves.reward), moves.age)
+        self.at_stake, self.most_at_stake = sums[-1], max(self.most_at_stake, float(sums.max()))
         ended = moves.terminated | moves.truncated
         return super().learn(
             moves._replace(terminated=ended, truncated=np.zeros_like(ended)), steps

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from core import Array, Choice, Rng, Saved, Step
-from memorylab.acting.exploration import QExplorer
+from memorylab.acting.exploration import QExplorer, running_sums
 
 KINDS = ("sparing", "held", "steady")
 NO_EXPLORING, HELD, STEADY = -1, 1, 2
@@ -85,7 +85,7 @@ class KindsContest(QExplorer):
             share = self.spread ** self.rng.random(len(rows)) ** 2
             self.shares[rows] = np.where(kind == STEADY, 1, share * (kind != NO_EXPLORING))
         self.entrants.append(now)
-        self.longest_hold = np.where(now[1] == HELD, settings.hold, 1)
+        self.longest_hold = np.where(now[1] == HELD, settings.hold, 1).repeat(self.numbers)
         # A first move can decide all that follows. Later, some must get past several rare inputs.
         self.rare_shares = np.where(age == 0, 2 * (self.shares > 0), self.shares**0.2)
         q, memory = self.q_of(now[0], inputs, memory)
@@ -109,11 +109,9 @@ class KindsContest(QExplorer):
         fade = np.exp(-(steps - self.steps) / (RECENT * steps))
         super().end_round(moves, steps)
         ended = moves.terminated | moves.truncated  # [T, N]
-        returns = np.zeros(ended.shape)
-        for t, (age, reward) in enumerate(zip(moves.age, moves.reward, strict=True)):
-            returns[t] = self.earned = self.earned * (age > 0) + reward
+        returns = running_sums(self.earned, moves.reward, moves.age)
         head, kind = np.stack(self.entrants[-len(ended) - 1 : -1], 1)[:, ended]
-        self.entrants = self.entrants[-1:]
+        self.entrants, self.earned = self.entrants[-1:], returns[-1]
         self.judge(moves, fade, head, kind, returns[ended])
 
     def judge(self, moves: Step, fade: float, head: Array, kind: Array, returns: Array) -> None:

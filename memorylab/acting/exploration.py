@@ -9,6 +9,14 @@ from memorylab.acting.moments import Moments
 from memorylab.acting.policies import best, chances, draw, greedy
 
 
+def running_sums(before: Array, values: Array, age: Array) -> Array:
+    """Over each episode so far, for a round [T, N]. `before` [N] is the last round's last."""
+    sums = np.empty(values.shape)
+    for t in range(len(values)):
+        sums[t] = before = before * (age[t] > 0) + values[t]
+    return sums
+
+
 class Explorer(ABC):
     """Plays a batch of copies for an agent, and holds what exploring must remember."""
 
@@ -30,15 +38,19 @@ class Explorer(ABC):
 
 
 class QExplorer(Explorer):
-    """For agents with Q-values: epsilon-greedy, Boltzmann and their kin."""
+    """For agents with Q-values: epsilon-greedy, Boltzmann and their kin.
+
+    Where an action has several numbers, each is chosen as if it were a copy of its own.
+    """
 
     def __init__(self, agent: Agent, rng: Rng) -> None:
         super().__init__(agent, rng)
-        copies = self.settings.copies
-        self.held = np.zeros(copies, int)  # the random action that each copy holds
-        self.held_for = np.zeros(copies, int)  # and for how many more steps
+        copies, self.spaces = self.settings.copies, agent.inputs.spaces
+        self.numbers = self.spaces.blank_action.size
+        self.held = np.zeros(copies * self.numbers, int)  # the random action that each copy holds
+        self.held_for = np.zeros_like(self.held)  # and for how many more steps
         self.longest_hold = self.settings.hold
-        self.tries = np.ones(agent.inputs.actions)
+        self.tries = np.ones(self.spaces.options)
         self.seen = Moments(agent.inputs.size)
         # One slip can spoil a long episode, so each copy gets a smaller share of epsilon.
         self.spread = self.settings.epsilon_spread if self.settings.spreads else 1
@@ -56,6 +68,10 @@ class QExplorer(Explorer):
         return Choice(self.choose(q, legal, inputs, age), memory, q)
 
     def choose(self, q: Array, legal: Array, inputs: Array, age: Array) -> Array:
+        q, legal = self.spaces.by_number(q), self.spaces.by_number(legal)
+        return self.spaces.by_copy(self.choose_numbers(q, legal, inputs, age))
+
+    def choose_numbers(self, q: Array, legal: Array, inputs: Array, age: Array) -> Array:
         settings = self.settings
         temperature = settings.temperature_at(self.steps)
         if settings.policy == "boltzmann_gumbel":
@@ -70,6 +86,7 @@ class QExplorer(Explorer):
             epsilon, let_go = epsilon * np.where(rare, self.rare_shares, self.shares), let_go | rare
         else:
             epsilon = epsilon * self.shares
+        epsilon, let_go = epsilon.repeat(self.numbers), let_go.repeat(self.numbers)
         if settings.policy == "epsilon_greedy":
             return self.epsilon_greedy(q, legal, let_go, epsilon)
         odds = chances(settings.policy, q, legal, epsilon, temperature, settings.boltzmann_clip)

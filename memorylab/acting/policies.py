@@ -61,12 +61,15 @@ def best_player(agent: Agent) -> Player:
 def test_player(agent: Agent, rng: Rng) -> Player:
     """Plays as `test_policy` says."""
     settings = agent.settings
+    spaces = agent.inputs.spaces
     if settings.test_policy == "greedy":
         return best_player(agent)
     parameters = settings.test_epsilon, settings.test_temperature, settings.boltzmann_clip
 
     def play(inputs: Array, legal: Array, memory: Array, age: Array) -> Choice:
         q, memory = agent.q_values(inputs, memory)
-        return Choice(draw(chances(settings.test_policy, q, legal, *parameters), rng), memory, q)
+        each_q, each_legal = spaces.by_number(q), spaces.by_number(legal)
+        odds = chances(settings.test_policy, each_q, each_legal, *parameters)
+        return Choice(spaces.by_copy(draw(odds, rng)), memory, q)
 
     return play

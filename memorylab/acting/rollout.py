@@ -33,7 +33,7 @@ class Rollout:
         self.inputs, self.legal = self.inputs.copy(), self.legal.copy()
         observation, self.legal[rows] = self.look(rows)
         if self.agent.inputs.size > self.agent.inputs.observed:
-            observation = self.agent.inputs.push(self.opening_window(rows), observation, -1)
+            observation = self.agent.inputs.push(self.opening_window(rows), observation, None)
         self.inputs[rows] = observation
 
     def opening_window(self, rows: Array) -> Array:
@@ -103,13 +103,15 @@ class TrainingRollout(Rollout):
         super().begin(rows)
 
     def opening_actions(self, rows: Array) -> Array:
-        legal = self.copies.observe()[1]
-        action = policies.best(self.rng.random(legal.shape), legal)
+        legal, spaces = self.copies.observe()[1], self.agent.inputs.spaces
+        noise = self.rng.random(legal.shape)
+        if spaces.continuous:
+            action = 2 * noise - 1
+        else:
+            action = spaces.by_copy(policies.best(*map(spaces.by_number, (noise, legal))))
         if self.opener:
             for row in np.flatnonzero(rows).tolist():
-                action[row] = self.agent.inputs.spaces.index(
-                    self.opener(self.copies.observation(row))
-                )
+                action[row] = spaces.index(self.opener(self.copies.observation(row)))
         return action
 
     def opening_window(self, rows: Array) -> Array:

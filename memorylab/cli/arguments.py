@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from memorylab import catalog
 from core import Env, Settings
-from memorylab.settings import AutoSettings, TableSettings, config, fact, process
+from memorylab.settings import config, fact, families, process
 from memorylab.settings.errors import Mistake, choose
 
 # For each letter: its word, what it does, and the options that it takes beside those of all.
@@ -93,7 +93,7 @@ def describe(task: Env) -> str:
 def settings_help(tasks: Sequence[Env]) -> list[str]:
     """Every setting, in groups: the few that a student needs, the task's, and then the rest."""
     groups: dict[str, dict[str, str]] = {"start with these": {}, "the task": {}}
-    models: list[type[Settings]] = [AutoSettings, TableSettings, *map(type, tasks)]
+    models: list[type[Settings]] = [*families.OURS, *map(type, tasks)]
     for model in models:
         for key, field in model.model_fields.items():
             group = "the task" if issubclass(model, Env) else fact(model, key, "group")

@@ -5,23 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from core import Agent, Array, Rng, Saved, Step
+from core import Array, Rng, Saved, Step
 from memorylab.acting.contest import KindsContest
 from memorylab.deep import gradients
+from memorylab.deep.networked import Networked
 from memorylab.deep.optimizers import OPTIMIZERS, Sgd
 from memorylab.deep.replay import Batch, Replay, room_for
-from memorylab.deep.scaling import Scaling
-from memorylab.layers import Net, Network, Tensor, is_output, q_of, startup
-from memorylab.layers.numpy_net import NumpyNet, Unchanging
-from memorylab.layers.sketch import Sketch
+from memorylab.layers import Tensor, is_output, startup
 from memorylab.settings import MAX_BYTES, NetworkSettings
 from memorylab.settings.errors import Divergence, Mistake
 from memorylab.tasks.inputs import Inputs
 
-MAX_WEIGHTS = 20_000_000
 
-
-class DeepAgent(Agent):
+class DeepAgent(Networked):
     """A subclass writes `network`, `targets` and `loss`, as agt_qnet.py does.
 
     It has three sets of weights. "online" learns, and plays while it does. "target" follows it
@@ -31,11 +27,6 @@ class DeepAgent(Agent):
     kind = "network"
     Settings = NetworkSettings
     optimizer: Sgd
-    sets = 1  # of Q-values; with more, values and targets have a last axis for them
-
-    @staticmethod
-    def network(net: Net, x: Tensor) -> Tensor:
-        raise NotImplementedError
 
     @staticmethod
     def targets(settings: Any, batch: Batch, online_q: Tensor, target_q: Tensor) -> Tensor:
@@ -58,27 +49,18 @@ class DeepAgent(Agent):
 
     def __init__(self, settings: NetworkSettings, inputs: Inputs, rng: Rng) -> None:
         super().__init__(settings, inputs, rng)
-        sketch = Sketch(self.network, settings, inputs.width, inputs.actions, self.sets)
-        self.shapes, self.memory_size = sketch.shapes, sketch.memory_size
-        self.writes_in_place = sketch.writes_in_place
-        self.check_size(sketch.scores)
+        self.check_size(self.sketch.scores)
         stride = getattr(settings, "sequence_length", 1)
         self.replay = Replay(settings, inputs, stride, self.memory_size)
-        self.scaling = Scaling(inputs, self.sets)
         self.longest = 0  # of the episodes so far
         self.owed = 0.0  # steps collected since the last update
         self.steps = 0
         span = getattr(settings, "memory_span", None) or 2 * min(inputs.horizon, stride)
-        layers = self.shapes.views(sketch.first_weights(rng, span))
+        layers = self.shapes.views(self.sketch.first_weights(rng, span))
         self.set_weights({"layers": layers, "updates": 0} | self.scaling.get_weights())
 
     def check_size(self, scores: int) -> None:
         settings = self.settings
-        if sum(self.shapes.sizes) > MAX_WEIGHTS:
-            raise Mistake(
-                f"the network, on {self.inputs.width:,} inputs, is over the limit of "
-                f"{MAX_WEIGHTS:,} weights: shrink its layers"
-            )
         count, length = self.batch_shape(self.inputs.horizon)
         rows = max(
             count * (length + settings.lookahead + 1), settings.copies * settings.round_length
@@ -97,15 +79,6 @@ class DeepAgent(Agent):
 
     # Playing
 
-    def outputs(
-        self, weights: dict[str, Array], inputs: Array, memory: Array
-    ) -> tuple[Array, Array]:
-        x = self.scaling.scaled(inputs)
-        if self.writes_in_place:  # such arrays are slower, so only these networks get them
-            x, memory = x.view(Unchanging), memory.view(Unchanging)
-        net = NumpyNet(self.settings, self.inputs.actions, weights, memory)
-        return np.asarray(q_of(self.network(net, x))), np.asarray(memory)
-
     def q_values(self, inputs: Array, memory: Array) -> tuple[Array, Array]:
         outputs, memory = self.outputs(self.layers["average"], inputs, memory)
         return outputs * self.scaling.scale, memory
@@ -117,10 +90,6 @@ class DeepAgent(Agent):
     def explorer(self, rng: Rng) -> KindsContest | None:
         competes = self.settings.exploring_contest and self.settings.may_compete
         return KindsContest(self, rng) if competes else None
-
-    def as_one_network(self) -> tuple[Network, Saved]:
-        """What the export is made from."""
-        return self.network, self.get_weights()
 
     def keeps_memory(self, age: Array) -> Array | slice:
         return self.replay.needs_memory(age)
@@ -168,7 +137,8 @@ class DeepAgent(Agent):
         better left to shrink with the scale.
         """
         last = [name for name in self.shapes.names if is_output(name) and "bias" not in name]
-        for name, own in zip(last, np.array_split(factor.ravel(), len(last) or 1), strict=False):
+        factors = factor if factor.ndim else factor.repeat(len(last))
+        for name, own in zip(last, np.array_split(factors, len(last) or 1), strict=False):
             for layers in self.layers.values():
                 for part in {name, f"{name}.bias"} & set(layers):
                     columns = layers[part].shape[-1] // len(own)
@@ -213,12 +183,18 @@ class DeepAgent(Agent):
         online, target, average = (self.weights[name] for name in ("online", "target", "average"))
         if settings.weight_decay:
             online *= 1 - rate * settings.weight_decay
-        online -= rate * self.optimizer.step(gradient)
+        online -= rate * self.step(gradient)
         self.updates += 1
         if settings.target_network and settings.target_update < 1:
             target += settings.target_update * (online - target)
         # Early weights change fast, so the average covers at most the last tenth of all updates.
         average += (online - average) / max(1, min(settings.average, self.updates / 10))
+
+    def new_optimizer(self) -> Sgd:
+        return OPTIMIZERS[self.settings.optimizer](self.shapes)
+
+    def step(self, gradient: Array) -> Array:
+        return self.optimizer.step(gradient)
 
     def check_health(self, gradient_length: float, largest_q: float) -> None:
         possible = max(self.scaling.largest_reward, 1) / max(1 - self.settings.gamma, 1e-4)
@@ -237,19 +213,12 @@ class DeepAgent(Agent):
         return {"layers": layers, "updates": self.updates} | self.scaling.get_weights()
 
     def set_weights(self, weights: Saved) -> None:
-        saved = {name: layer.shape for name, layer in weights["layers"].items()}
-        ours = dict(zip(self.shapes.names, self.shapes.shapes, strict=True))
-        if odd := [name for name in saved | ours if saved.get(name) != ours.get(name)]:
-            raise Mistake(
-                f"the run has the weights {odd[0]!r} as {saved.get(odd[0])}, and the network as "
-                f"{ours.get(odd[0])}: restore the agent's file and settings, or start again with L"
-            )
-        flat = np.concatenate([weights["layers"][name].ravel() for name in ours], dtype=np.float32)
+        flat = self.flat(weights["layers"])
         self.weights = {name: flat.copy() for name in ("online", "target", "average")}
         self.layers = {name: self.shapes.views(flat) for name, flat in self.weights.items()}
         self.updates: int = weights["updates"]
         self.scaling.set_weights(weights)
-        self.optimizer = OPTIMIZERS[self.settings.optimizer](self.shapes)
+        self.optimizer = self.new_optimizer()
 
     COUNTERS: tuple[str, ...] = ("longest", "owed", "steps", "updates")
 

@@ -48,8 +48,13 @@ def compiled(
         net = TensorFlowNet(
             settings, batch.legal.shape[-1], weights, batch.memory, batch.first, seed
         )
-        outputs = algorithm.network(net, rows(batch.inputs))
-        return tf.nest.map_structure(lambda y: tf.reshape(y, (*batch.first.shape, -1)), outputs)
+
+        def in_sequences(output: Any) -> Any:
+            if callable(output):
+                return lambda action: in_sequences(output(rows(action)))
+            return tf.reshape(output, (*batch.first.shape, -1))
+
+        return tf.nest.map_structure(in_sequences, algorithm.network(net, rows(batch.inputs)))
 
     def gradient(packed: Tensor) -> Tensor:
         weights, target_weights, seed, *arrays = unpack(packed, layout)

@@ -99,3 +99,24 @@ def rotate(x: Array, left: Array | None, right: Array | None, back: bool = False
 
 
 OPTIMIZERS = {"sgd": Sgd, "rmsprop": RmsProp, "adam": Adam, "soap": Soap}
+
+
+class Apart(Sgd):
+    """One optimizer for the weights whose names have a prefix, and another for the rest."""
+
+    def __init__(self, shapes: Shapes, prefix: str, own: str, other: str) -> None:
+        super().__init__(shapes)
+        self.parts = []
+        for key, kind in (("own", own), ("other", other)):
+            names = [name for name in shapes.names if name.startswith(prefix) == (key == "own")]
+            part, places = shapes.only(names)
+            self.parts.append((key, OPTIMIZERS[kind](part), places))
+
+    def steps(self, gradient: Array, share: float) -> Array:
+        """The prefix's weights take this share of their step."""
+        step = np.zeros_like(gradient)
+        for (key, optimizer, places), size in zip(self.parts, (share, 1), strict=True):
+            if size:
+                optimizer.state = self.state.setdefault(key, {"count": 0})
+                step[places] = size * optimizer.step(gradient[places])
+        return step

@@ -24,13 +24,14 @@ class Batch(NamedTuple):
     first: Array  # [T, B], an episode begins, so the memory is cleared
     legal: Array  # [T, B, A]
     moved: Array  # [T, B], the row is a move
-    action: Array  # [T, B]
+    action: Array  # [T, B], or [T, B, numbers] where the task has a Box
     reward: Array  # [T, B]
     terminated: Array  # [T, B]
     weight: Array  # [T, B], the row's share of the loss; they add up to 1
     scale: Array = np.ones(())  # rewards and Q-values are given in units of this
     emphasis: Array = np.ones(())  # with several sets of Q-values, each one's share of the loss
     bound: Array = np.array(np.inf)  # on the size of a value, in the task's units
+    noise: Array = np.zeros(())  # [T, B, A], for ddpg's targets
 
 
 def room_for(moves: int, inputs: int) -> int:
@@ -45,7 +46,8 @@ class Replay:
         self.cuts_episodes = bool(memory) and stride < inputs.horizon
         least = min(stride, inputs.horizon) + settings.lookahead + 2 * settings.round_length
         self.capacity = 1 + max(settings.replay * settings.replay_size // self.copies, least)
-        row_bytes = inputs.size * inputs.dtype.itemsize + inputs.actions + 17
+        row_bytes = inputs.size * inputs.dtype.itemsize + inputs.actions + 15
+        row_bytes += (blank := inputs.spaces.blank_action).nbytes
         self.remembers, memory = bool(memory), memory * self.cuts_episodes
         slots = self.capacity // stride + 2
         if self.copies * (self.capacity * row_bytes + slots * memory * 4) > MAX_BYTES:
@@ -55,7 +57,7 @@ class Replay:
             "inputs": np.zeros((rows, inputs.size), inputs.dtype),
             "legal": np.zeros((rows, inputs.actions), bool),
             "age": np.zeros(rows, np.int32),
-            "action": np.zeros(rows, np.int16),
+            "action": np.zeros((rows, *blank.shape), blank.dtype),
             "reward": np.zeros(rows, np.float32),
             "terminated": np.zeros(rows, bool),
             "moved": np.zeros(rows, bool),
@@ -97,6 +99,7 @@ class Replay:
         # Where no move follows, yet, the next row gets the input that the move led to.
         cut = moves.truncated | (turn == len(turn) - 1)
         own = {"inputs": moves.next_inputs[cut], "legal": moves.next_legal[cut], "age": 1}
+        own["action"] = moves.next_action[cut]
         rows = self.rows(place[cut] + 1, copy[cut])
         for name, column in self.tape.items():
             column[rows] = own.get(name, 0)

@@ -1,5 +1,9 @@
 """The small pieces that targets and losses are made of. Time is the first axis."""
 
+import math
+from typing import Any
+
+from memorylab.deep.replay import Batch
 from memorylab.layers import Tensor
 from memorylab.layers.startup import tf
 
@@ -37,6 +41,23 @@ def lambda_returns(
         return n + 1, step_back(later_returns, (known, share))
 
     return tf.while_loop(lambda n, _: n < n_step, one_more_reward, (1, one_step))[1]
+
+
+def traced(settings: Any, batch: Batch, one_step: Tensor, discount: Tensor, q: Tensor) -> Tensor:
+    """G[t] = one_step[t] + gamma * trace * (G[t + 1] - Q[t + 1]), for the actions that were taken.
+
+    Each target also takes in the next move's surprise. Once Q is right there is none, whichever
+    actions were taken, so no trace need be cut (Harutyunyan et al. 2016).
+    """
+    trace = tf.where(batch.moved[1:], settings.trace, 0.0)
+    return lambda_returns(one_step, discount * trace, q[1:], settings.n_step)
+
+
+def mean_loss(settings: Any, batch: Batch, values: Tensor, targets: Tensor) -> Tensor:
+    """The mean of (G - Q)^2 / 2. Beyond `huber`, an error counts only linearly."""
+    threshold = settings.huber / batch.scale if settings.huber else math.inf
+    losses = huber(targets - values, threshold)  # [T - 1, B]
+    return tf.reduce_sum(batch.weight[:-1] * losses)  # the weights add up to 1
 
 
 def huber(error: Tensor, threshold: Tensor) -> Tensor:

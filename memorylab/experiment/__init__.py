@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from memorylab import catalog
 from core import Env, Saved
-from memorylab.settings import AutoSettings, TableSettings, config
+from memorylab.settings import config, families
 from memorylab.settings.errors import Mistake, choose
 from memorylab.tasks import states
 from memorylab.tasks.outside.task import GymTask
@@ -66,8 +66,7 @@ def sort_settings(request: Request) -> tuple[Saved, Saved]:
     env, agent = rules_of(request), request.names.agent
     of_task = env.model_dump() if env else {}
     of_agent = {k: f.default for k, f in catalog.agent_class(agent).Settings.model_fields.items()}
-    of_others = AutoSettings.model_fields | TableSettings.model_fields
-    for key in request.given.keys() & of_others.keys() - of_agent.keys() - of_task.keys():
+    for key in request.given.keys() & families.KEYS - of_agent.keys() - of_task.keys():
         hint = f" ({config.BUDGET_HINT})" * (key == "n_step")
         raise Mistake(f"the setting {key} does not apply to {agent}: leave it out{hint}")
     given = dict(request.given)

@@ -10,7 +10,7 @@ from memorylab import catalog
 from core import Agent, Env, Saved
 from memorylab.experiment import Request, rules_of, sort_settings
 from memorylab.grading import objective, solver
-from memorylab.settings import AtLeast, config
+from memorylab.settings import AtLeast, config, families
 from memorylab.settings.errors import Mistake
 from memorylab.tasks.inputs import Inputs
 from memorylab.tasks.outside.task import GymTask
@@ -18,7 +18,7 @@ from memorylab.tasks.pomdp.world import PomdpFile
 from memorylab.tasks.problem import Problem
 from memorylab.tasks.spaces import Spaces
 from memorylab.tasks.world_task import WorldTask
-from memorylab.training.run import Run
+from memorylab.training.run import Names, Run
 
 
 @contextlib.contextmanager
@@ -62,6 +62,17 @@ def check_names(env: Env, kind: type[Agent]) -> None:
         )
 
 
+def fit_actions(problem: Problem, kind: type[Agent], names: Names) -> None:
+    actions = "continuous" if problem.spaces.ranges else "discrete"
+    if actions not in kind.takes:
+        able = "ddpg, naf, cem or auto" if problem.spaces.ranges else "qnet, gru, cem or auto"
+        raise Mistake(
+            f"{names.task} has {actions} actions, which {names.agent} cannot take: use {able}"
+        )
+    if problem.spaces.ranges:
+        problem.spaces = problem.spaces.replace(bins=kind.action_bins)
+
+
 def new_run(request: Request, seed: int) -> Run:
     """Settings come from the class, the agent's defaults, the preset and the user, in turn."""
     names, named, kind = request.names, rules_of(request), catalog.agent_class(request.names.agent)
@@ -70,6 +81,7 @@ def new_run(request: Request, seed: int) -> Run:
     for_task, for_agent = sort_settings(request)
     env = named and config.change(named, for_task)
     with opening(request, env, for_task) as problem:
+        fit_actions(problem, kind, names)
         if isinstance(problem, GymTask):
             if kind.kind == "table" and problem.continuous:
                 raise Mistake(
@@ -80,9 +92,11 @@ def new_run(request: Request, seed: int) -> Run:
             early = config.build(kind.Settings, {key: for_agent[key] for key in keys})
             problem.configure(early.task_step_cap, early.copies if "copies" in keys else None)
         values: Saved = {"gamma": AtLeast(kind.Settings.model_fields["gamma"].default)}
-        values |= kind.defaults_for(problem)
-        if request.preset:
-            values |= request.preset(kind.kind, env or problem)
+        values |= kind.defaults_with(problem, for_agent)
+        if request.preset:  # it may speak of what only other agents have
+            foreign = families.KEYS - kind.Settings.model_fields.keys()
+            preset = request.preset(kind.kind, env or problem)
+            values |= {key: value for key, value in preset.items() if key not in foreign}
         values |= {"copies": 1} if problem.single else {}
         settings = config.build(kind.Settings, values | for_agent, for_agent)
         if isinstance(env, PomdpFile) and settings.action_repeat > 1:

@@ -80,7 +80,8 @@ def open_run(request: Request, root: Path, *, learning: bool = False, best: bool
             raise Mistake(
                 f"the task's observations or actions are not those that {folder} learned on"
             )
-        problem.spaces = problem.spaces.replace(dtype=spaces.dtype, flags=spaces.flags)
+        as_learned = {key: getattr(spaces, key) for key in ("dtype", "flags", "bins")}
+        problem.spaces = problem.spaces.replace(**as_learned)
         other_arguments = [k for k, v in problem.arguments.items() if (k, v) not in of_task.items()]
         unlike = [*changes_from(old_env, env), *other_arguments] or identity.differences(
             saved["identity"], identity_of(problem)

@@ -18,6 +18,7 @@ from core import Array, Rng
 Tensor = Any
 Cell = Callable[["Net", Tensor, Tensor, Tensor], Tensor]  # (net, seen, recalled, memory) -> memory
 # (net, inputs) -> Q-values; or a tuple of those and of more outputs, which only the loss reads.
+# With continuous actions the first is the action, and others may be functions of an action.
 Network = Callable[["Net", Tensor], Any]
 Draw = Callable[[Rng, int], Array]  # first values, from (rng, the steps that a memory should last)
 

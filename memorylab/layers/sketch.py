@@ -36,8 +36,18 @@ class Shapes(NamedTuple):
         return [math.prod(shape) for shape in self.shapes]
 
     def views(self, flat: Array) -> dict[str, Array]:
-        pieces = np.split(flat, np.cumsum(self.sizes)[:-1])
-        return {n: p.reshape(s) for n, p, s in zip(self.names, pieces, self.shapes, strict=True)}
+        """Of one vector, or of each row of several."""
+        views, end = {}, 0
+        for name, shape in zip(self.names, self.shapes, strict=True):
+            first, end = end, end + math.prod(shape)
+            views[name] = flat[..., first:end].reshape(flat.shape[:-1] + shape)
+        return views
+
+    def only(self, names: Sequence[str]) -> tuple["Shapes", Array]:
+        """Some of the weights, and their places in the vector."""
+        places = self.views(np.arange(sum(self.sizes)))
+        shapes = Shapes(tuple(names), tuple(places[name].shape for name in names))
+        return shapes, np.concatenate([places[name].ravel() for name in names])
 
 
 class Sketch(SymbolNet):
@@ -53,7 +63,9 @@ class Sketch(SymbolNet):
         self.memory_size, self.place = 0, ""
         self.scores = 0  # that attention works out for each row
         try:
-            q = q_of(network(self, self.symbol(inputs)))
+            q = q_of(outputs := network(self, self.symbol(inputs)))
+            for critic in filter(callable, outputs if isinstance(outputs, tuple) else ()):
+                critic(q)
         except TypeError as error:
             if "does not support ufuncs" not in str(error):
                 raise

@@ -185,13 +185,13 @@ class TfjsNet(SymbolNet):
 
 
 def convert(
-    network: Network, settings: Any, weights: Saved, actions: int, memory: int
+    network: Network, settings: Any, weights: Saved, actions: int, memory: int, output: str
 ) -> tuple[dict[str, Any], bytes]:
     """The content of model.json, and of its weights file."""
     net = TfjsNet(settings, actions, weights["layers"], memory)
     inputs = [net.source("inputs", len(weights["shift"]))]
     q = q_of(network(net, net.affine(inputs[0], weights["gain"], 0, weights["shift"])))
-    outputs = [net.affine(q, weights["scale"], 0, name="q_values")]
+    outputs = [net.affine(q, weights["scale"], 0, name=output)]
     if memory:
         inputs.append(net.memory)
         outputs.append(net.affine(net.join(*net.states), 1, 0, name="next_memory"))

@@ -1,6 +1,7 @@
 """Settings, config files, errors, and dealings with the process.
 
-Here is every agent and training setting, with its range and meaning. Tasks' are in env_*.py.
+Here and in families.py is every agent and training setting, with its range and meaning. Tasks' are
+in env_*.py.
 """
 
 from functools import partial
@@ -30,6 +31,7 @@ Count = Annotated[int, Field(ge=1, le=4096)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 Positive = Annotated[float, Field(gt=0)]
+Optimizer = Literal["adam", "sgd", "rmsprop", "soap"]
 TestPolicy = Literal["greedy", "epsilon_greedy", "softmax", "boltzmann", "max_boltzmann"]
 
 USES_EPSILON = ("epsilon_greedy", "max_boltzmann")
@@ -250,9 +252,7 @@ class NetworkSettings(AgentSettings):
     ending_weight: Positive = target(1, "how much an episode's last move counts in the loss")
     huber: Positive | None = target(None, "errors beyond this count linearly; none squares all")
 
-    optimizer: Literal["adam", "sgd", "rmsprop", "soap"] = updating(
-        "soap", "how a gradient becomes a step", fixed=True
-    )
+    optimizer: Optimizer = updating("soap", "how a gradient becomes a step", fixed=True)
     batch_size: int = updating(256, "moves in one update", ge=1, le=2**20)
     train_interval: Steps = updating(32, "steps for each update")
     warmup: int = updating(0, "steps before the first update", ge=0, le=MAX_STEPS)

@@ -27,7 +27,7 @@ PACE = 100  # a GIF draws every step so far, then every second as far again, and
 
 def moment(rollout: Rollout, episode: int, memories: list[Array]) -> Moment:
     world, view = rollout.copies.pictures()
-    action = int(rollout.action[0]) if rollout.playing[0] else None
+    action = rollout.action[0] if rollout.playing[0] else None
     step, earned = int(rollout.age[0]), float(rollout.earned[0])
     q = None if rollout.q is None else rollout.q[0]
     return Moment(world, view, episode, step, earned, q, action, memories)
@@ -54,7 +54,7 @@ def moments(run: Run, episodes: int, seed: int, hurried: bool) -> Iterator[tuple
                 now = moment(rollout, episode, memories)
                 now = now._replace(belief=belief.about_unknown() if belief else None)
                 yield now, pause if step else 900
-            action = int(rollout.step().action[0])
+            action = rollout.step().action[0]
             if belief and rollout.playing[0]:
                 belief.update(action, copies.state)
         yield moment(rollout, episode, memories), 900

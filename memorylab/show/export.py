@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from core import Array, apply_rules, count, take
-from memorylab.deep.agent import DeepAgent
+from memorylab.deep.networked import Networked
 from memorylab.grading.beliefs import Graph, TooLarge, explore
 from memorylab.layers import tfjs_net
 from memorylab.settings.errors import Mistake
@@ -15,6 +15,7 @@ from memorylab.show import drawing
 from memorylab.table import TableAgent
 from memorylab.tasks import chance
 from memorylab.tasks.problem import Exam
+from memorylab.tasks.spaces import Spaces
 from memorylab.tasks.states import fingerprints, join, state_fingerprints
 from memorylab.tasks.world_task import WorldTask, exam_starts
 from memorylab.training import storage
@@ -120,6 +121,20 @@ def table_of(agent: TableAgent, met: Array | None) -> tuple[bytes, bool]:
     return as_json({"inputs": rows, "q": q}), cut
 
 
+def about_actions(spaces: Spaces) -> dict[str, Any]:
+    if not spaces.ranges:
+        return {"actionValues": spaces.choices}
+    box = {"shape": spaces.action_shape, "dtype": spaces.action_dtype, "bins": spaces.bins}
+    note = (
+        "For each number of an action in turn, the model gives a Q-value for each of `bins` "
+        "values, evenly spread from low to high. A last action is the index of each number's bin."
+        if spaces.bins
+        else "The model gives the numbers of an action. Round them if dtype is a whole number. "
+        "A last action is those numbers, from -1 at low to 1 at high."
+    )
+    return {"box": box | {"low": spaces.ranges.low, "high": spaces.ranges.high, "note": note}}
+
+
 def about(run: Run) -> dict[str, Any]:
     """What the page, or any other caller of the model, needs to know."""
     inputs, settings = run.agent.inputs, run.settings
@@ -138,7 +153,7 @@ def about(run: Run) -> dict[str, Any]:
         "title": run.title,
         "steps": run.steps,
         "initialQ": getattr(settings, "initial_q", 0),
-        "model": "model.json" if isinstance(run.agent, DeepAgent) else "table.json",
+        "model": "model.json" if isinstance(run.agent, Networked) else "table.json",
         "observation": [part.model_dump() for part in inputs.spaces.parts],
         "window": settings.window,
         "lastAction": settings.last_action,
@@ -146,7 +161,8 @@ def about(run: Run) -> dict[str, Any]:
         "flags": inputs.flags,
         "memory": run.agent.memory_size,
         "actions": run.problem.action_names,
-        "actionValues": inputs.spaces.choices,
+        "output": getattr(run.agent, "output", "q_values"),
+        **about_actions(inputs.spaces),
         "actionRepeat": settings.action_repeat,
         "arrows": run.problem.env.arrows if run.problem.env else {},
         "horizon": run.problem.horizon,
@@ -157,16 +173,16 @@ def about(run: Run) -> dict[str, Any]:
 def write(run: Run, folder: Path, seed: int, library: Path | None) -> tuple[list[Path], str]:
     """The files written, and what the user should know about them."""
     agent = run.agent
-    if not isinstance(agent, DeepAgent | TableAgent):
+    if not isinstance(agent, Networked | TableAgent):
         raise Mistake(f"X exports networks and tables, and {run.names.agent} is neither")
     if library and not library.is_file():
         raise Mistake(f"--library {library} is not a file: give the path of a tf.min.js")
     sample = sample_world(run.problem, seed) if isinstance(run.problem, WorldTask) else None
     files, note = {"agent.json": as_json(about(run))}, ""
-    if isinstance(agent, DeepAgent):
+    if isinstance(agent, Networked):
         network, weights = agent.as_one_network()
         model, files[tfjs_net.WEIGHTS_FILE] = tfjs_net.convert(
-            network, agent.settings, weights, agent.inputs.actions, agent.memory_size
+            network, agent.settings, weights, agent.inputs.actions, agent.memory_size, agent.output
         )
         files["model.json"] = as_json(model)
     else:

@@ -1,14 +1,14 @@
 """One moment of play on a figure: the world, the agent's view, its Q-values and its memory."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from core import Array, Picture
+from core import Agent, Array, Picture
 from memorylab.show.canvas import BLUE, GREEN, GREY, ORANGE
 from memorylab.show.drawing import Board
 from memorylab.training.run import Run
@@ -25,7 +25,7 @@ class Moment(NamedTuple):
     step: int
     earned: float
     q: Array | None
-    action: int | None  # None once the episode has ended
+    action: Any  # None once the episode has ended
     memories: list[Array]  # one for each step so far
     belief: Array | None = None  # the true chance of each value of what the world keeps unknown
 
@@ -46,9 +46,15 @@ class Scene:
         self.view = Board(figure.add_subplot(grid[0, 3:]), "What the agent sees")
 
         names: Sequence[str] = run.problem.action_names[:MOST_BARS]
-        self.values = figure.add_subplot(
-            below[0], title="Q-values", xlabel="discounted return expected"
-        )
+        self.values, self.spaces = figure.add_subplot(below[0]), run.problem.spaces
+        if self.spaces.ranges:
+            self.values.set(title="Action", xlim=(-1, 1.5))
+            self.values.set_xticks([-1, 0, 1], ["lowest", "middle", "highest"])
+        elif type(run.agent).q_values is Agent.q_values:
+            self.values.set(title="Action", xlabel=f"{run.names.agent} has no values", xticks=[])
+            self.values.set_xlim(0, 1)
+        else:
+            self.values.set(title="Q-values", xlabel="discounted return expected")
         self.bars = self.values.barh(range(len(names)), 0, tick_label=names)
         self.numbers = [
             self.values.text(0, row, "", va="center", size=9) for row in range(len(names))
@@ -108,19 +114,36 @@ class Scene:
 
     def show(self, moment: Moment) -> None:
         state = "ended at step" if moment.action is None else "step"
-        self.caption.set_text(
-            f"episode {moment.episode}   {state} {moment.step}   return {moment.earned:.2f}"
-        )
+        caption = f"episode {moment.episode}   {state} {moment.step}   return {moment.earned:.2f}"
+        acts = self.spaces.ranges and moment.action is not None
+        if acts and moment.q is not None and len(moment.q) == 1:
+            caption += f"   the action's value {moment.q[0]:.2f}"
+        self.caption.set_text(caption)
         self.world.show(
             Picture([" "], labels=[(0, 0, "no picture")]) if moment.world is None else moment.world
         )
         self.view.show(moment.view)
-        if moment.q is not None:
+        if self.spaces.ranges:
+            self.show_numbers(moment.action)
+        elif moment.q is None:
+            for row, bar in enumerate(self.bars):
+                bar.set(width=float(row == moment.action), color=ORANGE)
+        else:
             self.show_values(moment.q[:MOST_BARS] * (moment.action is not None), moment.action)
         if self.belief and moment.belief is not None:
             self.belief.set_data(moment.belief)
         if moment.memories[0].size:
             self.show_memory(np.array(moment.memories).T)
+
+    def show_numbers(self, action: Array | None) -> None:
+        """Of a continuous action."""
+        for row, (bar, number) in enumerate(zip(self.bars, self.numbers, strict=True)):
+            share, text = 0.0, ""
+            if action is not None:
+                share = self.spaces.shares(action)[row]
+                text = f" {self.spaces.for_task(action[None])[0].flat[row]:.3g}"
+            bar.set(width=share, color=ORANGE)
+            number.set(x=max(share, 0), text=text)
 
     def show_values(self, q: Array, action: int | None) -> None:
         # The axis only grows, and by leaps, so that bars compare from one step to the next.

@@ -10,6 +10,7 @@ from core import Env
 from memorylab.grading import memoryless, objective
 from memorylab.grading.grade import SOLVED_SHARE, Grade, significant
 from memorylab.settings import config
+from memorylab.tasks.ranges import REACH
 from memorylab.training.run import Run
 
 Lines = dict[str, str]
@@ -90,6 +91,11 @@ def play_lines(run: Run, grade: Grade, number: Format) -> Lines:
         lines["unseen"] = (
             f"the text in {', '.join(f'observation{p}' for p in left_out)} is left out"
         )
+    if (ranges := run.problem.spaces.ranges) and (ranges.unbounded or run.problem.spaces.bins):
+        bins = run.problem.spaces.bins
+        limits = [f"each number is one of {bins} evenly spread values"] * bool(bins)
+        limits += [f"a number with no bound has a range of {2 * REACH}"] * ranges.unbounded
+        lines["actions"] = "; ".join(limits)
     if policy != "greedy":
         lines["return"] += f", playing {policy}"
         lines["greedy"] = (
@@ -169,6 +175,8 @@ def cause_lines(run: Run, grade: Grade, number: Format) -> Lines:
         lines["cause"] = (
             f"max_episode_steps cuts its practice at {cap} steps, short of the best play"
         )
+    elif "gamma" in settings.unused():
+        return lines
     elif (earned := objective.discount_shortfall(env, settings.gamma)) is not None:
         better = objective.fitting_gamma(env, settings.gamma if settings.gamma < 1 else 0.9)
         lines["cause"] = (

@@ -1,6 +1,7 @@
 """What an agent is given at each step: a window of observations, and perhaps its last action."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -18,14 +19,14 @@ class Inputs:
         self.last_action = settings.last_action
         self.observed = len(spaces.levels)
         self.windowed = self.observed * settings.window
-        self.size = self.windowed + self.last_action
+        self.size = self.windowed + self.last_action * spaces.blank_action.size
         self.dtype = np.dtype(spaces.dtype)
         if self.size > MAX_INPUTS:
             raise Mistake(f"window={settings.window} gives over {MAX_INPUTS:,} inputs: lower it")
         moves = settings.copies * settings.round_length
         if moves * (2 * self.size * self.dtype.itemsize + 2 * self.actions + 50) > MAX_BYTES // 2:
             raise Mistake("a round is over the limit of 0.5 GB: lower copies or round_length")
-        action = np.full(int(self.last_action), self.actions)
+        action = np.full(self.size - self.windowed, spaces.options)
         self.levels = np.concatenate([np.tile(spaces.levels, settings.window), action])
         starts = range(0, self.windowed * settings.code_flags, self.observed)
         self.flags = [(start + at, value) for start in starts for at, value in spaces.flags]
@@ -38,8 +39,8 @@ class Inputs:
         """Before an episode: quantities are 0, and discrete numbers -1 (one-hot: all zeros)."""
         return self.blank_row.repeat(n, axis=0)
 
-    def push(self, inputs: Array, observation: Array, action: Array | int) -> Array:
-        """The inputs after one more step."""
+    def push(self, inputs: Array, observation: Array, action: Any) -> Array:
+        """The inputs after one more step. Before an episode's first, the action is None."""
         if self.size == self.observed:
             return observation
         pushed = np.empty_like(inputs)
@@ -47,7 +48,9 @@ class Inputs:
         pushed[:, :older] = inputs[:, self.observed : self.windowed]
         pushed[:, older : self.windowed] = observation
         if self.last_action:
-            pushed[:, -1] = action
+            acted = pushed[:, self.windowed :]
+            blank = self.blank_row[:, self.windowed :]
+            acted[:] = blank if action is None else np.reshape(action, (-1, acted.shape[1]))
         return pushed
 
     @cached_property

@@ -12,10 +12,11 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium import spaces
 
-from core import Array, Settings
+from core import Array, Rng, Settings
 from memorylab.settings.errors import Mistake
+from memorylab.tasks.ranges import Ranges
 
-MAX_ACTIONS = 4096
+MAX_ACTIONS, MAX_NUMBERS = 4096, 64  # to choose from, and in a continuous action
 MAX_INPUTS = 2**20
 
 
@@ -60,10 +61,39 @@ class Spaces(Settings):
     left_out: tuple[str, ...] = ()  # the parts of an observation that are text
     # (place in a flat observation, value): networks get a flag that says if that value is there.
     flags: tuple[tuple[int, int], ...] = ()
+    # A Box of actions has these in place of levels. An agent gives each of its numbers from -1 to
+    # 1, or as the index of one of so many `bins`, which are spread evenly over that range.
+    ranges: Ranges | None = None
+    bins: int = 0
+
+    @cached_property
+    def continuous(self) -> bool:
+        """As the agent meets it."""
+        return bool(self.ranges and not self.bins)
+
+    @cached_property
+    def blank_action(self) -> Array:
+        """An action as agents hold it."""
+        shape = (len(self.ranges.low),) if self.ranges else ()
+        return np.zeros(shape, np.float32 if self.continuous else np.int16)
+
+    @cached_property
+    def options(self) -> int:
+        """For each number of an agent's action, how many values it has, or 0 for a quantity."""
+        return self.bins if self.ranges else math.prod(self.action_levels)
 
     @cached_property
     def actions(self) -> int:
-        return math.prod(self.action_levels)
+        """Outputs that a network needs for them."""
+        return self.blank_action.size * max(self.options, 1)
+
+    def by_number(self, values: Array) -> Array:
+        """[N, A] with one row for each number of each action: [N * numbers, options]."""
+        return values.reshape(-1, self.options)
+
+    def by_copy(self, chosen: Array) -> Array:
+        """A choice in each of those rows, as the copies' actions."""
+        return chosen.reshape(-1, *self.blank_action.shape)
 
     @cached_property
     def levels(self) -> Array:
@@ -77,12 +107,33 @@ class Spaces(Settings):
         shaped = digits.astype(self.action_dtype).reshape(-1, *self.action_shape)
         return list(shaped) if self.action_shape else shaped.tolist()
 
-    def action(self, index: int) -> Any:
-        return self.choices[index].copy() if self.action_shape else self.choices[index]
+    def shares(self, action: Array) -> Array:
+        """An agent's action in a Box, from -1 to 1."""
+        return 2 * action / (self.bins - 1) - 1 if self.bins else action
 
-    def index(self, action: Any) -> int:
+    def for_task(self, action: Array) -> list[Any]:
+        """A batch of an agent's actions, each as the task takes it."""
+        if self.ranges:
+            values = self.ranges.to_task(self.shares(action), self.action_dtype)
+            return [row.reshape(self.action_shape) for row in values]
+        chosen = [self.choices[index] for index in action.tolist()]
+        return [each.copy() for each in chosen] if self.action_shape else chosen
+
+    def index(self, action: Any) -> Any:
+        """A task's action, as an agent holds it."""
+        if self.ranges:
+            shares = self.ranges.from_task(action).clip(-1, 1)
+            return np.rint((shares + 1) * (self.bins - 1) / 2) if self.bins else shares
         digits = np.ravel(action) - self.action_lowest
         return int(np.ravel_multi_index(tuple(digits), self.action_levels))
+
+    def random_action(self, rng: Rng, mask: Any = None) -> Any:
+        """As the task takes it."""
+        if self.ranges:
+            shares = rng.uniform(-1, 1, len(self.ranges.low))
+            return self.ranges.to_task(shares, self.action_dtype).reshape(self.action_shape)
+        legal = range(self.actions) if mask is None else np.flatnonzero(self.legal(mask))
+        return self.for_task(np.array([legal[int(rng.random() * len(legal))]]))[0]
 
     def read(self, observation: Any) -> list[Array]:
         """A copy of each part of one observation, as a task may reuse its arrays."""
@@ -130,11 +181,13 @@ class Spaces(Settings):
 
     def fits(self, other: "Spaces") -> bool:
         """The same observations and actions, however they are stored and fed to a network."""
-        types = {"dtype", "action_dtype", "flags"}
+        types = {"dtype", "action_dtype", "flags", "bins"}
         return self.model_dump(exclude=types) == other.model_dump(exclude=types)
 
     def legal(self, mask: Any) -> Array:
         """One flag for each action, from a mask over each dimension in turn, or else over all."""
+        if self.ranges:  # what it calls a mask is just part of what it shows
+            return np.ones(self.actions, bool)
         flags = np.hstack(mask) if isinstance(mask, tuple | list) else np.ravel(mask)
         flags = flags.astype(bool)
         if len(self.action_levels) > 1 and len(flags) == sum(self.action_levels):
@@ -191,21 +244,30 @@ def discrete(space: "spaces.Discrete[Any] | spaces.MultiDiscrete") -> tuple[tupl
     return tuple(np.ravel(levels).tolist()), tuple(np.ravel(space.start).tolist())
 
 
+def describe_actions(actions: spaces.Space[Any]) -> tuple[Any, Any, Ranges | None]:
+    """Their levels and the first of those, or else their ranges."""
+    if isinstance(actions, spaces.Box):
+        if not 0 < (size := math.prod(actions.shape)) <= MAX_NUMBERS:
+            raise Mistake(f"an action has {size:,} numbers; the limits are 1 and {MAX_NUMBERS}")
+        return (), (), Ranges.of(actions)
+    if not isinstance(actions, spaces.Discrete | spaces.MultiDiscrete):
+        raise Mistake(
+            f"this task has {type(actions).__name__} actions: wrap it so that they are Discrete, "
+            "MultiDiscrete or Box"
+        )
+    levels, lowest = discrete(actions)
+    if math.prod(levels) > MAX_ACTIONS:
+        raise Mistake(f"this task has {math.prod(levels):,} actions; the limit is {MAX_ACTIONS:,}")
+    return levels, lowest, None
+
+
 def describe(observations: spaces.Space[Any], actions: spaces.Space[Any]) -> Spaces:
     for name, space in (("observation_space", observations), ("action_space", actions)):
         if type(space).__module__.startswith("gym."):
             raise Mistake(f"{name} is from the old gym package: take it from gymnasium.spaces")
         if not isinstance(space, spaces.Space):
             raise Mistake(f"the task's {name} is {space!r}: give it one of gymnasium.spaces")
-    if not isinstance(actions, spaces.Discrete | spaces.MultiDiscrete):
-        kind = "continuous" if isinstance(actions, spaces.Box) else type(actions).__name__
-        raise Mistake(
-            f"this task has {kind} actions, but Q-learning needs a list to choose from: "
-            "wrap it so that its actions are Discrete or MultiDiscrete"
-        )
-    levels, lowest = discrete(actions)
-    if math.prod(levels) > MAX_ACTIONS:
-        raise Mistake(f"this task has {math.prod(levels):,} actions; the limit is {MAX_ACTIONS:,}")
+    levels, lowest, ranges = describe_actions(actions)
     if not (found := [leaf for leaf in leaves(observations) if leaf[0].size]):
         raise Mistake(
             "the task's observation_space is empty, or all text: give it at least one number"
@@ -214,10 +276,11 @@ def describe(observations: spaces.Space[Any], actions: spaces.Space[Any]) -> Spa
     if (size := sum(part.size for part in parts)) > MAX_INPUTS:
         raise Mistake(f"an observation has {size:,} numbers; the limit is {MAX_INPUTS:,}")
     # Signed and wide enough for an action too, as inputs may hold the last one, or -1 for none.
-    dtype = common_type(np.min_scalar_type(-math.prod(levels)), *types)
+    for_action = np.dtype(np.float32) if ranges else np.min_scalar_type(-math.prod(levels))
     return Spaces(
         parts=parts,
-        dtype=dtype,
+        dtype=common_type(for_action, *types),
+        ranges=ranges,
         action_levels=levels,
         action_lowest=lowest,
         action_shape=actions.shape or (),

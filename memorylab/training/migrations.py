@@ -48,7 +48,11 @@ def from_format_2(saved: Saved) -> None:
         explorer["shares"] = settings["epsilon_spread"] ** np.linspace(0, 1, settings["copies"])
 
 
-STEPS = {1: from_format_1, 2: from_format_2}  # each leads to the next format
+def from_format_3(saved: Saved) -> None:
+    saved["spaces"] |= {"ranges": None, "bins": 0}
+
+
+STEPS = {1: from_format_1, 2: from_format_2, 3: from_format_3}  # each leads to the next format
 FORMAT = len(STEPS) + 1
 
 

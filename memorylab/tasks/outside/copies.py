@@ -85,12 +85,10 @@ class GymCopies(Copies):
         self.reset(rows, seeded=self.lent)
 
     def advance(self, action: Array, rows: Array) -> tuple[Array, Array, Array]:
-        chosen, seen, rewards, endings = action.tolist(), [], [], []
+        chosen, seen, rewards, endings = self.spaces.for_task(action), [], [], []
         self.legal[rows] = True
         for row in np.flatnonzero(rows).tolist():
-            observation, paid, ended, cut, info = self.envs[row].step(
-                self.spaces.action(chosen[row])
-            )
+            observation, paid, ended, cut, info = self.envs[row].step(chosen[row])
             seen.append(self.record(row, observation, info))
             rewards.append(paid)
             endings.append(1 if ended else 2 if cut else 0)

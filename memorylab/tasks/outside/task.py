@@ -52,8 +52,9 @@ class GymTask(Problem):
         except BaseException:
             self.close()
             raise
-        self.continuous = spaces.dtype.startswith("float")  # as it is declared
-        self.action_names = tuple(str(action) for action in spaces.choices)
+        self.continuous = spaces.dtype.startswith("float")  # its observations, as declared
+        numbers = (f"action{list(at) or ''}" for at in np.ndindex(spaces.action_shape))
+        self.action_names = tuple(numbers if spaces.ranges else map(str, spaces.choices))
         self.spec = env.unwrapped.spec
         self.horizon = min(self.own_limit or EPISODE_CAP, MAX_EPISODE)
         self.examined: list[Environment] = []  # kept from one evaluation to the next

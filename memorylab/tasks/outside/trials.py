@@ -34,7 +34,8 @@ def check_interface(env: Environment, spaces: Spaces) -> None:
             first: Any = task.reset(seed=0)
             if not (isinstance(first, tuple) and len(first) == 2 and is_info(first[1])):
                 faults.append("reset must return (observation, info)")
-            second: Any = task.step(spaces.action(0) if task is env else task.action_space.sample())
+            action = spaces.random_action(np.random.default_rng(0))
+            second: Any = task.step(action if task is env else task.action_space.sample())
             if not (isinstance(second, tuple | list) and len(second) == 5):
                 faults.append("step must return (observation, reward, terminated, truncated, info)")
     if faults:
@@ -55,9 +56,7 @@ def episode(supply: Supply, env: Environment, spaces: Spaces, seed: int) -> Iter
         yield spaces.read(observation), 0
         over = False
         while not over:
-            mask = mask_of(masked, observation, info)
-            legal = range(spaces.actions) if mask is None else np.flatnonzero(spaces.legal(mask))
-            action = spaces.action(legal[int(rng.random() * len(legal))])
+            action = spaces.random_action(rng, mask_of(masked, observation, info))
             observation, reward, ended, cut, info = env.step(action)
             yield spaces.read(observation), reward
             over = ended or cut

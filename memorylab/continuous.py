@@ -1,0 +1,90 @@
+"""What ddpg and naf share: continuous actions, noise to explore with, and a choice of memory."""
+
+import importlib
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from core import Array, Choice, Rng
+from memorylab.acting.noise import NoiseExplorer
+from memorylab.deep.agent import DeepAgent
+from memorylab.deep.replay import room_for
+from memorylab.layers import Net, Tensor
+from memorylab.learner import RecurrentAgent
+from memorylab.settings import config
+from memorylab.settings.families import ContinuousSettings
+from memorylab.tasks.problem import Problem
+
+
+def features(net: Net, x: Tensor) -> Tensor:
+    """The first dense layers; or with a `memory`, all of that agent's network but its head."""
+    if not net.settings.memory:
+        return net.encode(x)
+    return importlib.import_module(f"agt_{net.settings.memory}").body(net, x)
+
+
+def zeros(units: int) -> Any:
+    """For a bias that starts at 0."""
+    return lambda rng, span: np.zeros(units)
+
+
+class ContinuousAgent(RecurrentAgent):
+    """A subclass writes `network`, `targets` and `loss`.
+
+    Its network returns the best action [N, A], from -1 to 1, and then a function from any action
+    to its value. `targets` and `loss` get both, for tensors [T, B, ...].
+    """
+
+    kind = "continuous"
+    takes = ("continuous",)
+    output = "action"
+    Settings: ClassVar[type[Any]] = ContinuousSettings
+
+    @classmethod
+    def defaults_with(cls, problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
+        length, inputs = problem.episode_length, len(problem.spaces.levels)
+        usual = {
+            "steps": 200_000,
+            "anneal_steps": 60_000,
+            "stop_when_flat": True,
+            "eval_interval": 2000,
+            "eval_spacing": 0.15,
+            "copies": 10,
+            "round_length": 4,
+            "gamma": 0.98,
+            "learning_rate": 0.004,
+            "batch_size": 128,
+            "train_interval": 8,
+            "target_update": 0.1,
+            "replay_size": room_for(200_000, inputs + problem.spaces.actions),
+            "sequence_length": 1,
+        }
+        if not config.build(cls.Settings, {"memory": given.get("memory")}).memory:
+            return usual
+        return usual | {
+            "last_action": True,
+            "short_memories": 0.75,
+            "sequence_length": length if length <= 64 else 32,
+            "attention_span": min(length + 1, 32),
+            "memory_span": 2 * length,
+            "n_step": None,
+            "batch_size": 256,
+            "train_interval": 16,
+        }
+
+    def batch_shape(self, longest: int) -> tuple[int, int]:
+        if self.settings.memory:
+            return super().batch_shape(longest)
+        return DeepAgent.batch_shape(self, longest)
+
+    def act(self, inputs: Array, legal: Array, memory: Array) -> Choice:
+        action, critic, *_ = self.run(self.layers["average"], inputs, memory)
+        value = critic(action).mean(1, keepdims=True) * self.scaling.scale
+        return Choice(np.asarray(action), memory, np.asarray(value))
+
+    def training_action(self, inputs: Array, memory: Array) -> tuple[Array, Array]:
+        return self.outputs(self.layers["online"], inputs, memory)
+
+    def explorer(self, rng: Rng) -> Any:
+        return NoiseExplorer(self, rng)

@@ -1,0 +1,48 @@
+"""Continuous actions: between an agent's numbers, from -1 to 1, and those of a task's Box."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import spaces
+
+from core import Array, Settings
+
+REACH = 10  # from 0, or twice that from its other bound, where a number has no bound
+NO_BOUND = 1e18  # tasks often give their type's largest number in place of infinity
+
+
+class Ranges(Settings):
+    """Of each number in an action."""
+
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    unbounded: bool  # some of those are ours, as the task states none
+
+    @classmethod
+    def of(cls, box: spaces.Box) -> Self:
+        low, high = box.low.astype(float).ravel(), box.high.astype(float).ravel()
+        has_low = box.bounded_below.ravel() & (low > -NO_BOUND)
+        has_high = box.bounded_above.ravel() & (high < NO_BOUND)
+        low = np.where(has_low, low, np.where(has_high, high - 2 * REACH, -REACH))
+        high = np.where(has_high, high, low + 2 * REACH)
+        return cls(low=low.tolist(), high=high.tolist(), unbounded=not all(has_low & has_high))
+
+    @cached_property
+    def bounds(self) -> tuple[Array, Array]:
+        return np.array(self.low), np.array(self.high)
+
+    def stretch(self, numbers: Any) -> Any:
+        """From -1 and 1 to low and high. It takes a network's tensors too."""
+        low, high = self.bounds
+        return numbers * ((high - low) / 2) + (high + low) / 2
+
+    def to_task(self, numbers: Array, dtype: str) -> Array:
+        """Clipped last, so that no rounding can take an action out of its space."""
+        values = self.stretch(numbers)
+        values = values if np.dtype(dtype).kind == "f" else np.rint(values)
+        return np.minimum(np.maximum(values, self.bounds[0]), self.bounds[1]).astype(dtype)
+
+    def from_task(self, action: Any) -> Array:
+        low, high = self.bounds
+        return (2 * np.ravel(action) - high - low) / np.where(high > low, high - low, 1)
