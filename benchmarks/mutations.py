@@ -12,6 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 UPDATES, OPTIONS = "test_updates.py", "test_options.py"
 PITFALLS, VERDICT = "test_pitfalls.py", "test_verdict.py"
+CONTINUOUS = "test_continuous.py"
 
 # For each file: the text, what it becomes, and the tests that should fail (a file, and a -k word).
 MUTATIONS = {
@@ -23,10 +24,12 @@ MUTATIONS = {
         ("goes_on[1:]", "goes_on[:-1]", UPDATES, "targets"),
         ("+ discount * value[1:]", "+ discount * value[:-1]", UPDATES, "targets"),
         ("value = pick(target_q", "value = pick(online_q", UPDATES, "targets"),
-        ("settings.huber / batch.scale", "settings.huber", UPDATES, "huber"),
     ],
+    "agt_ddpg.py": [("reduce_min(critics", "reduce_max(critics", CONTINUOUS, "lower_critic")],
     "agt_q.py": [("np.where(move.terminated,", "np.where(move.truncated,", UPDATES, "tables")],
     "memorylab/deep/returns.py": [
+        ("settings.huber / batch.scale", "settings.huber", UPDATES, "huber"),
+        ("batch.moved[1:], settings.trace", "batch.moved[1:], 0.0", CONTINUOUS, "surprise"),
         ("n < n_step", "n <= n_step", UPDATES, "targets"),
         ("tf.where(legal, q, q.dtype.min)", "q", UPDATES, "targets"),
     ],

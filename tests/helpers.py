@@ -80,12 +80,8 @@ def refused(said, *words):
 
 def build(agent, task, seed=0, **settings):
     """A run in memory, on a task's name or a Gymnasium environment. XLA is slow to start."""
-    given = config.tidy(
-        (
-            ({"xla": False} if agent in (*NETWORKS, "lru", "transformer", "auto") else {})
-            | settings
-        ).items()
-    )
+    compiles = agent in catalog.AGENTS and agent not in (*TABLES, "cem")
+    given = config.tidy((({"xla": False} if compiles else {}) | settings).items())
     if isinstance(task, str):
         names, task = experiment.name(catalog.world_of(task), task, agent), None
     elif isinstance(task, Env):

@@ -142,7 +142,6 @@ def test_usage(world):
         ("swamptour q ruin_1swamp L --set maze=.#G", "row 1, column 2 is in a wall"),
         ("gridworld q maze3x4 L --set maze=S#G", "row 1, column 3 cannot be reached"),
         ("gym q CartPole-v1 L", "continuous observations"),
-        ("gym qnet Pendulum-v1 L", "continuous actions"),
         ("gym qnet CartPol-v1 L", "did you mean CartPole-v1"),
         ("gym qnet nowhere:Env-v0 L", "cannot import"),
         ("corridor q L8g23 L --set patience=5", "patience would have no effect"),
