@@ -44,9 +44,9 @@ class ContinuousAgent(RecurrentAgent):
     @classmethod
     def defaults_with(cls, problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
         length, inputs = problem.episode_length, len(problem.spaces.levels)
-        usual = {
+        usual: dict[str, Any] = {
             "steps": 200_000,
-            "anneal_steps": 60_000,
+            "anneal_steps": 150 * min(max(length, 100), 400),
             "stop_when_flat": True,
             "eval_interval": 2000,
             "eval_spacing": 0.15,
@@ -63,6 +63,7 @@ class ContinuousAgent(RecurrentAgent):
         if not config.build(cls.Settings, {"memory": given.get("memory")}).memory:
             return usual
         return usual | {
+            "anneal_steps": 2 * usual["anneal_steps"],
             "last_action": True,
             "short_memories": 0.75,
             "sequence_length": length if length <= 64 else 32,

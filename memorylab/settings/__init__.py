@@ -31,6 +31,7 @@ Count = Annotated[int, Field(ge=1, le=4096)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 Positive = Annotated[float, Field(gt=0)]
+Activation = Literal["relu", "tanh", "sigmoid", "elu"]
 Optimizer = Literal["adam", "sgd", "rmsprop", "soap"]
 TestPolicy = Literal["greedy", "epsilon_greedy", "softmax", "boltzmann", "max_boltzmann"]
 
@@ -233,7 +234,7 @@ class NetworkSettings(AgentSettings):
     layers: Many[Units] = basic((64,), "sizes of the first dense layers", fixed=True, max_length=16)
 
     head_layers: Many[Units] = network((64,), "sizes of the last hidden layers", max_length=16)
-    activation: Literal["relu", "tanh", "sigmoid", "elu"] = network("relu", "of dense layers")
+    activation: Activation = network("relu", "of dense layers")
     layer_norm: bool = network(True, "normalise each dense layer")
     dropout: float = network(0, "share of units dropped while learning", fixed=False, ge=0, lt=1)
     dueling: Literal["avg", "max", "naive"] | None = network("avg", "Q = V + A - mean, max or 0")

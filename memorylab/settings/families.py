@@ -7,6 +7,7 @@ from pydantic import model_validator
 
 from memorylab.settings import (
     MAX_STEPS,
+    Activation,
     AgentSettings,
     AttentionSettings,
     AutoSettings,
@@ -56,6 +57,9 @@ class ContinuousSettings(AttentionSettings):
     sigma_spread: Positive = continuous(0.3, "share of sigma that the last copy gets", le=1)
     theta: float = continuous(0.05, "how fast ou noise returns to 0", ge=0)
     dt: Positive = continuous(1, "ou noise's time for each step")
+    # Values and actions are smooth in the inputs' sizes, which a normalised layer would hide.
+    activation: Activation = "elu"
+    layer_norm: bool = False
     n_step: Count | None = 8
     trace: Share = 0.7
 
@@ -109,7 +113,7 @@ class CemSettings(AgentSettings):
     """For cem."""
 
     layers: Many[Units] = search((), "sizes of the first dense layers", fixed=True, max_length=16)
-    activation: Literal["relu", "tanh", "sigmoid", "elu"] = search("tanh", "of those", fixed=True)
+    activation: Activation = search("tanh", "of those", fixed=True)
     population: int = search(50, "weight vectors in a generation", ge=2, le=100_000)
     elite_share: Positive = search(0.2, "the best of those, which the next is drawn around", le=1)
     extra_spread: float = search(0.3, "added to the weights' spread; fades by anneal_steps", ge=0)
