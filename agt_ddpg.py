@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from core import Array
-from memorylab.continuous import ContinuousAgent, features, zeros
+from memorylab.continuous import ContinuousAgent, features, saturation, zeros
 from memorylab.deep.gradients import Result
 from memorylab.deep.optimizers import Apart
 from memorylab.deep.replay import Batch
@@ -71,8 +71,7 @@ class Agent(ContinuousAgent):
             q = critics(mu)[..., 0]  # [T, B]
         slope = tf.stop_gradient(tape.gradient(q, mu))  # dQ/da: [T, B, A]
         slope /= tf.norm(slope) / math.prod(slope.shape) ** 0.5 + 1e-12  # so that units drop out
-        stuck = tf.nn.relu(tf.abs(push) - 2.5) ** 2  # tanh is flat out there, and could not return
-        actor_loss = tf.reduce_sum(batch.weight[..., None] * (0.1 * stuck - slope * mu))
+        actor_loss = tf.reduce_sum(batch.weight[..., None] * (0.1 * saturation(push) - slope * mu))
         # Only its gradient matters, so its size is taken out of the loss that is logged.
         return critics_loss + 0.01 * (actor_loss - tf.stop_gradient(actor_loss)), taken[..., 0]
 

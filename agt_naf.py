@@ -11,7 +11,7 @@ are both good, as going left and going right may be, one parabola cannot fit the
 
 from typing import Any
 
-from memorylab.continuous import ContinuousAgent, features, zeros
+from memorylab.continuous import ContinuousAgent, features, saturation, zeros
 from memorylab.deep.replay import Batch
 from memorylab.deep.returns import mean_loss, traced
 from memorylab.layers import Net, Tensor
@@ -30,7 +30,8 @@ class Agent(ContinuousAgent):
         def output(name: str, units: int) -> Tensor:
             return net.dense(name, hidden, units, gain=0.01, bias=zeros(units))
 
-        value, mu = output("q", 1), net.tanh(output("mu", size))  # [N, 1], [N, A]
+        value, push = output("q", 1), output("mu", size)  # [N, 1], [N, A]
+        mu = net.tanh(push)
         diagonal = net.exp(4 * net.tanh(output("diagonal", size) / 4) - 2)  # [N, A]
         below = [output(f"below{k}", size - k) / 8 for k in range(1, size * full)]  # L[j + k, j]
 
@@ -41,16 +42,18 @@ class Agent(ContinuousAgent):
                 product = product + net.join(entries * off[:, k:], 0 * off[:, :k])
             return value - size * net.mean(product**2) / 2  # [N, 1]
 
-        return mu, q, value
+        return mu, q, value, push
 
     @staticmethod
     def targets(settings: Any, batch: Batch, online: Any, target: Any) -> Tensor:
-        _, q, value = target
+        _, q, value, _ = target
         discount = tf.where(batch.terminated[:-1], 0.0, settings.gamma)  # [T - 1, B]
         returns = batch.reward[:-1] + discount * value[1:, :, 0]
         return traced(settings, batch, returns, discount, q(batch.action)[..., 0])
 
     @staticmethod
     def loss(settings: Any, batch: Batch, online: Any, targets: Tensor) -> tuple[Tensor, Tensor]:
-        taken = online[1](batch.action)[:-1, :, 0]  # Q(s, a): [T - 1, B]
-        return mean_loss(settings, batch, taken, targets), taken
+        _, q, _, push = online
+        taken = q(batch.action)[:-1, :, 0]  # Q(s, a): [T - 1, B]
+        stuck = tf.reduce_sum(batch.weight[..., None] * saturation(push))
+        return mean_loss(settings, batch, taken, targets) + 0.001 * stuck, taken

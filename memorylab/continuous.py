@@ -11,6 +11,7 @@ from memorylab.acting.noise import NoiseExplorer
 from memorylab.deep.agent import DeepAgent
 from memorylab.deep.replay import room_for
 from memorylab.layers import Net, Tensor
+from memorylab.layers.startup import tf
 from memorylab.learner import RecurrentAgent
 from memorylab.settings import config
 from memorylab.settings.families import ContinuousSettings
@@ -29,6 +30,11 @@ def zeros(units: int) -> Any:
     return lambda rng, span: np.zeros(units)
 
 
+def saturation(push: Tensor) -> Tensor:
+    """A loss that keeps an action tanh(push) off the flat part, from which it could not return."""
+    return tf.nn.relu(tf.abs(push) - 2.5) ** 2
+
+
 class ContinuousAgent(RecurrentAgent):
     """A subclass writes `network`, `targets` and `loss`.
 
@@ -44,26 +50,30 @@ class ContinuousAgent(RecurrentAgent):
     @classmethod
     def defaults_with(cls, problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
         length, inputs = problem.episode_length, len(problem.spaces.levels)
-        usual: dict[str, Any] = {
-            "steps": 200_000,
-            "anneal_steps": 150 * min(max(length, 100), 400),
+        remembers = config.build(cls.Settings, {"memory": given.get("memory")}).memory
+        # More to see and to do takes longer to learn, and so does a memory.
+        size = min(max(1, (inputs + problem.spaces.actions) // 4), 10) * (2 if remembers else 1)
+        anneal = 150 * min(max(length, 100), 400) * size
+        usual = {
+            "steps": 4 * anneal,
+            "anneal_steps": anneal,
             "stop_when_flat": True,
             "eval_interval": 2000,
-            "eval_spacing": 0.15,
+            "eval_spacing": 0.08,
             "copies": 10,
             "round_length": 4,
             "gamma": 0.98,
             "learning_rate": 0.004,
+            "learning_rate_decay": 0.03,
             "batch_size": 128,
             "train_interval": 8,
             "target_update": 0.1,
             "replay_size": room_for(200_000, inputs + problem.spaces.actions),
             "sequence_length": 1,
         }
-        if not config.build(cls.Settings, {"memory": given.get("memory")}).memory:
+        if not remembers:
             return usual
         return usual | {
-            "anneal_steps": 2 * usual["anneal_steps"],
             "last_action": True,
             "short_memories": 0.75,
             "sequence_length": length if length <= 64 else 32,

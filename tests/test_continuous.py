@@ -90,8 +90,8 @@ def test_the_gain_and_the_value_of_a_linear_quadratic_task(agent):
     p = (0.8 + np.sqrt(0.64 + 3.6)) / 1.8
     gain = 0.9 * p / (1 + 0.9 * p)
     env = gymnasium.wrappers.TimeLimit(Regulator(), 4)
-    given = {"gamma": 0.9, "anneal_steps": 16_000, "layers": 32, "head_layers": 32, "xla": None}
-    policy, states = Policy(learned(agent, env, 20_000, **given, **QUIET).agent), [-1, -0.7, 0.7, 1]
+    given = {"gamma": 0.9, "anneal_steps": 20_000, "xla": None}
+    policy, states = Policy(learned(agent, env, 25_000, **given, **QUIET).agent), [-1, -0.7, 0.7, 1]
     found = np.array([(policy.act([x])[0] / x, policy.value / x**2) for x in states]).mean(0)
     assert found == pytest.approx([-gain, -p], rel=0.05)
 
