@@ -9,6 +9,7 @@ import os
 import random
 import sys
 import time
+from collections.abc import Sequence
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -110,6 +111,11 @@ def tuning() -> Rows:
             TUNED.write_text(json.dumps(tuned, indent=1) + "\n")
 
 
+def summed_up(times: Sequence[float], limit: float) -> str:
+    shown = f"{median(times):.1f}" if median(times) < math.inf else f"> {limit}"
+    return f"{shown} s, {sum(map(math.isfinite, times))}/{len(times)}"
+
+
 def peers() -> Rows:
     yield "task", "score", "ours", "MemoryLab", "Memorax", "Stable-Baselines3", "ratio"
     write_layouts()
@@ -119,11 +125,8 @@ def peers() -> Rows:
         for seed in seeds(5):  # turn by turn, so that all meet the same machine
             runs = [run_peer(peer, task, sides[peer], seed, race.seconds) for peer in sides]
             times.append([time_to(task, run) for run in runs])
-        cells, medians = [], []
-        for side in zip(*times, strict=True):
-            medians.append(median(side))
-            shown = f"{medians[-1]:.1f}" if medians[-1] < math.inf else f"> {race.seconds}"
-            cells.append(f"{shown} s, {sum(map(math.isfinite, side))}/5")
+        each = list(zip(*times, strict=True))
+        cells, medians = [summed_up(side, race.seconds) for side in each], [*map(median, each)]
         fastest = min(medians[1:])
         ratio = f"{'< ' * math.isinf(fastest)}{medians[0] / min(fastest, race.seconds):.2f}"
         yield task, race.score, f"`{race.agent}`", *cells, ratio

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from statistics import median
 
+from continuous import continuous, pendulum, pendulum_tuning
 from measuring import FIRST_SEED, HERE, Rows, measure, seeds, sim, span
 from noisy import bounds, chance
 from peers import peers, tuning
@@ -147,9 +148,9 @@ def features() -> Rows:
 
 
 def main() -> None:
-    every = popgym, long_memory, ablations, chance, bounds, peers
+    every = popgym, long_memory, ablations, chance, bounds, continuous, peers, pendulum
     own = presets, reliability, startup, features
-    sections = {f.__name__: f for f in (*every, *own, tuning)}
+    sections = {f.__name__: f for f in (*every, *own, tuning, pendulum_tuning)}
     if unknown := set(sys.argv[1:]) - set(sections):
         sys.exit(f"unknown section {unknown.pop()!r}: choose from {', '.join(sections)}")
     for name in sys.argv[1:] or [f.__name__ for f in (*every, *own)]:

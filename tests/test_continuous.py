@@ -221,7 +221,9 @@ def test_cem_fits_the_elite():
 def test_cem_balances_a_pole_without_tensorflow():
     code = """import sys, memorylab
 assert memorylab.train("cem", "CartPole-v1")["solved"] and "tensorflow" not in sys.modules"""
-    subprocess.run([sys.executable, "-c", f"import sys; sys.path[:0] = [{str(ROOT)!r}]\n{code}"], check=True)
+    subprocess.run(
+        [sys.executable, "-c", f"import sys; sys.path[:0] = [{str(ROOT)!r}]\n{code}"], check=True
+    )
 
 
 def test_sarsanet_learns_the_values_of_its_exploring_play():

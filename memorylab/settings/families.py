@@ -93,6 +93,8 @@ class ContinuousSettings(AttentionSettings):
 class DdpgSettings(ContinuousSettings):
     """For ddpg. `learning_rate`, `optimizer` and `warmup` are the critic's."""
 
+    # With less noise the critic stops seeing other actions, and a good actor drifts off.
+    sigma_end: float = continuous(0.3, "the same after anneal_steps", ge=0)
     twin_critics: bool = actor(True, "two critics, of which the lower counts", fixed=True)
     target_noise: float = actor(0.2, "noise on the target's action; it fades by anneal_steps", ge=0)
     actor_interval: Count = actor(2, "updates of the critic for each of the actor")
