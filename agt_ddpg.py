@@ -16,7 +16,14 @@ from typing import Any
 import numpy as np
 
 from core import Array
-from memorylab.continuous import ContinuousAgent, features, saturation, zeros
+from memorylab.continuous import (
+    ContinuousAgent,
+    features,
+    forecast_loss,
+    forecaster,
+    saturation,
+    zeros,
+)
 from memorylab.deep.gradients import Result
 from memorylab.deep.optimizers import Apart
 from memorylab.deep.replay import Batch
@@ -45,11 +52,11 @@ class Agent(ContinuousAgent):
             values = [net.dense(f"{n}q", net.stack(n, both, layers), 1, gain=0.01) for n in names]
             return net.join(*values)  # [N, critics]
 
-        return net.tanh(push), critics, push
+        return net.tanh(push), critics, push, forecaster(net, x, state)
 
     @staticmethod
     def targets(settings: Any, batch: Batch, online: Any, target: Any) -> Tensor:
-        mu, critics, _ = target
+        mu, critics, *_ = target
         # Noise smooths a narrow peak in Q away, and the lower of two critics is seldom too high.
         next_action = tf.clip_by_value(mu + batch.noise, -1, 1)  # [T, B, A]
         value = tf.reduce_min(critics(next_action), -1)  # [T, B]
@@ -60,11 +67,12 @@ class Agent(ContinuousAgent):
 
     @staticmethod
     def loss(settings: Any, batch: Batch, online: Any, targets: Tensor) -> tuple[Tensor, Tensor]:
-        mu, critics, push = online
+        mu, critics, push, forecast = online
         taken = critics(batch.action)[:-1]  # [T - 1, B, critics]
         critics_loss = sum(
             mean_loss(settings, batch, q, targets) for q in tf.unstack(taken, axis=2)
         )
+        critics_loss += forecast_loss(settings, batch, forecast)
 
         with tf.GradientTape() as tape:
             tape.watch(mu)

@@ -11,7 +11,14 @@ are both good, as going left and going right may be, one parabola cannot fit the
 
 from typing import Any
 
-from memorylab.continuous import ContinuousAgent, features, saturation, zeros
+from memorylab.continuous import (
+    ContinuousAgent,
+    features,
+    forecast_loss,
+    forecaster,
+    saturation,
+    zeros,
+)
 from memorylab.deep.replay import Batch
 from memorylab.deep.returns import mean_loss, traced
 from memorylab.layers import Net, Tensor
@@ -25,7 +32,8 @@ class Agent(ContinuousAgent):
     @staticmethod
     def network(net: Net, x: Tensor) -> Any:
         size, full = net.actions, net.settings.covariance == "full"
-        hidden = net.stack("head", features(net, x), net.settings.head_layers)
+        state = features(net, x)  # [N, F]
+        hidden = net.stack("head", state, net.settings.head_layers)
 
         def output(name: str, units: int) -> Tensor:
             return net.dense(name, hidden, units, gain=0.01, bias=zeros(units))
@@ -42,18 +50,19 @@ class Agent(ContinuousAgent):
                 product = product + net.join(entries * off[:, k:], 0 * off[:, :k])
             return value - size * net.mean(product**2) / 2  # [N, 1]
 
-        return mu, q, value, push
+        return mu, q, value, push, forecaster(net, x, state)
 
     @staticmethod
     def targets(settings: Any, batch: Batch, online: Any, target: Any) -> Tensor:
-        _, q, value, _ = target
+        _, q, value, *_ = target
         discount = tf.where(batch.terminated[:-1], 0.0, settings.gamma)  # [T - 1, B]
         returns = batch.reward[:-1] + discount * value[1:, :, 0]
         return traced(settings, batch, returns, discount, q(batch.action)[..., 0])
 
     @staticmethod
     def loss(settings: Any, batch: Batch, online: Any, targets: Tensor) -> tuple[Tensor, Tensor]:
-        _, q, _, push = online
+        _, q, _, push, forecast = online
         taken = q(batch.action)[:-1, :, 0]  # Q(s, a): [T - 1, B]
         stuck = tf.reduce_sum(batch.weight[..., None] * saturation(push))
-        return mean_loss(settings, batch, taken, targets) + 0.001 * stuck, taken
+        aids = 0.001 * stuck + forecast_loss(settings, batch, forecast)
+        return mean_loss(settings, batch, taken, targets) + aids, taken

@@ -9,7 +9,7 @@ import numpy as np
 from core import Array, Choice, Rng
 from memorylab.acting.noise import NoiseExplorer
 from memorylab.deep.agent import DeepAgent
-from memorylab.deep.replay import room_for
+from memorylab.deep.replay import Batch, room_for
 from memorylab.layers import Net, Tensor
 from memorylab.layers.startup import tf
 from memorylab.learner import RecurrentAgent
@@ -23,6 +23,29 @@ def features(net: Net, x: Tensor) -> Tensor:
     if not net.settings.memory:
         return net.encode(x)
     return importlib.import_module(f"agt_{net.settings.memory}").body(net, x)
+
+
+def forecaster(net: Net, x: Tensor, state: Tensor) -> Any:
+    """A function from an action to the change that it makes in the inputs: [N, D]."""
+
+    def forecast(action: Tensor) -> Tensor:
+        if not net.settings.forecasts:
+            return x
+        hidden = net.stack("forecast.layer", net.join(state, action), net.settings.head_layers)
+        return net.dense("forecast", hidden, x.shape[-1])
+
+    return forecast
+
+
+def forecast_loss(settings: Any, batch: Batch, forecast: Any) -> Tensor:
+    """Rewards say little about what a memory should store, and the next input says more."""
+    if not settings.forecasts:
+        return 0
+    weight = batch.weight[:-1, :, None]
+    change = batch.inputs[1:] - batch.inputs[:-1]  # [T - 1, B, D]
+    change /= tf.sqrt(tf.reduce_sum(weight * change**2, (0, 1))) + 1e-3  # so that units drop out
+    error = forecast(batch.action)[:-1] - change
+    return settings.forecast_weight * tf.reduce_sum(weight * error**2) / change.shape[-1]
 
 
 def zeros(units: int) -> Any:
@@ -52,8 +75,8 @@ class ContinuousAgent(RecurrentAgent):
         length, inputs = problem.episode_length, len(problem.spaces.levels)
         remembers = config.build(cls.Settings, {"memory": given.get("memory")}).memory
         # More to see and to do takes longer to learn, and so does a memory.
-        size = min(max(1, (inputs + problem.spaces.actions) // 4), 10) * (2 if remembers else 1)
-        anneal = 150 * min(max(length, 100), 400) * size
+        size = min(max(1, (inputs + problem.spaces.actions) // 4), 10)
+        anneal = (225 if remembers else 150) * min(max(length, 100), 400) * size
         usual = {
             "steps": 4 * anneal,
             "anneal_steps": anneal,
@@ -73,12 +96,15 @@ class ContinuousAgent(RecurrentAgent):
         }
         if not remembers:
             return usual
+        whole = length <= 64  # longer episodes are mostly control, where the latest steps matter
         return usual | {
             "last_action": True,
             "short_memories": 0.75,
-            "sequence_length": length if length <= 64 else 32,
+            "sequence_length": length if whole else 16,
+            "trace": 0.3,
+            "sigma_end": 0.1,
             "attention_span": min(length + 1, 32),
-            "memory_span": 2 * length,
+            "memory_span": 2 * length if whole else 16,
             "n_step": None,
             "batch_size": 256,
             "train_interval": 16,

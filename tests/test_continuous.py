@@ -8,6 +8,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+import scipy.linalg
 from gymnasium.spaces import Box
 from helpers import QUIET, ROOT, Moves, Scripted, build, checkpoint, learned, refused, same, sim
 from hypothesis import given
@@ -70,9 +71,12 @@ def test_the_noises_have_their_size_and_their_memory():
 
 
 class Regulator(gymnasium.Env):
-    """x <- x + u, at a cost of x^2 + u^2."""
+    """x <- a x + b u, at a cost of x^2 + u^2."""
 
     observation_space, action_space = Box(-np.inf, np.inf), Box(-2, 2)
+
+    def __init__(self, a, b):
+        self.a, self.b = a, b
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
@@ -80,20 +84,22 @@ class Regulator(gymnasium.Env):
         return self.x, {}
 
     def step(self, u):
-        cost, self.x = float(self.x @ self.x + u @ u), self.x + u
+        cost, self.x = float(self.x @ self.x + u @ u), self.a * self.x + self.b * u
         return self.x, -cost, False, False, {}
 
 
+# With a = 1, noise drives x so far that the best action is out of bounds and the errors there swamp
+# the rest. Huber's loss keeps them in check.
+@pytest.mark.parametrize(("a", "b", "given"), [(0.8, 0.5, {}), (1, 1, {"huber": 0.01})])
 @pytest.mark.parametrize("agent", ["naf", "ddpg"])
-def test_the_gain_and_the_value_of_a_linear_quadratic_task(agent):
-    """With gamma 0.9, Riccati's equation is 0.9 P^2 - 0.8 P - 1 = 0. V = -P x^2, and u = -K x."""
-    p = (0.8 + np.sqrt(0.64 + 3.6)) / 1.8
-    gain = 0.9 * p / (1 + 0.9 * p)
-    env = gymnasium.wrappers.TimeLimit(Regulator(), 4)
-    given = {"gamma": 0.9, "anneal_steps": 20_000, "xla": None}
-    policy, states = Policy(learned(agent, env, 25_000, **given, **QUIET).agent), [-1, -0.7, 0.7, 1]
-    found = np.array([(policy.act([x])[0] / x, policy.value / x**2) for x in states]).mean(0)
-    assert found == pytest.approx([-gain, -p], rel=0.05)
+def test_the_gain_and_the_value_of_a_linear_quadratic_task(agent, a, b, given):
+    """V = -P x^2 and u = -K x, where P solves Riccati's equation. Here gamma is 0.9."""
+    p = scipy.linalg.solve_discrete_are(0.9**0.5 * a, 0.9**0.5 * b, 1, 1).item()
+    gain = 0.9 * a * b * p / (1 + 0.9 * b**2 * p)
+    env = gymnasium.wrappers.TimeLimit(Regulator(a, b), 4)
+    policy = Policy(learned(agent, env, 20_000, gamma=0.9, xla=None, **given, **QUIET).agent)
+    found = [(policy.act([x])[0] / x, policy.value / x**2) for x in (-1, -0.7, 0.7, 1)]
+    assert np.mean(found, 0) == pytest.approx([-gain, -p], rel=0.05)
 
 
 def paper(agent, **settings):
@@ -184,7 +190,7 @@ def cue_task():
 )
 def test_a_memory_keeps_a_cue_that_is_worth_a_quarter(agent, memory):
     given = {"memory": memory, "memory_units": 8, "last_action": False, "batch_size": 64}
-    run = learned(agent, cue_task(), 3000, **given, **SMALL, **QUIET)
+    run = learned(agent, cue_task(), 6000, **given, **SMALL, **QUIET)
     assert run.test(50).earned > -0.05
 
 

@@ -50,6 +50,9 @@ class ContinuousSettings(AttentionSettings):
     memory: Literal["gru", "lstm", "lru", "transformer"] | None = continuous(
         None, "the memory of that agent", fixed=True
     )
+    forecast_weight: float = continuous(
+        1, "a memory also learns to forecast the next input; 0 is off", ge=0, fixed=True
+    )
     noise: Literal["ou", "gaussian"] = continuous("ou", "Ornstein-Uhlenbeck or Gaussian noise")
     sigma: float | None = continuous(None, "a constant size of noise, in place of the next", ge=0)
     sigma_start: float = continuous(0.4, "size of the noise, as a share of half the range", ge=0)
@@ -78,11 +81,15 @@ class ContinuousSettings(AttentionSettings):
             (True, "it is for discrete actions", listing),
             (self.sigma is not None, "sigma is constant", "sigma_start sigma_end"),
             (self.noise != "ou", f"noise is {self.noise}", "theta dt"),
-            (not self.memory, memory, "memory_units memory_span sequence_length"),
+            (not self.memory, memory, "memory_units memory_span sequence_length forecast_weight"),
             (self.memory not in ("gru", "lstm"), memory, "short_memories"),
             (self.memory != "transformer", memory, "attention_span attention_layers"),
             (self.memory != "transformer", memory, "attention_heads"),
         )
+
+    @property
+    def forecasts(self) -> bool:
+        return bool(self.memory and self.forecast_weight)
 
     def sigma_at(self, steps: int) -> float:
         if self.sigma is not None:
