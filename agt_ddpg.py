@@ -47,7 +47,8 @@ class Agent(ContinuousAgent):
         push = net.dense("actor.out", hidden, net.actions, gain=0.01, bias=zeros(net.actions))
 
         def critics(action: Tensor) -> Tensor:
-            both = net.join(state, action)
+            # Beside a wide state, the action would at first be too faint for Q to curve in it.
+            both = net.join(state, action * max(state.shape[-1] / net.actions / 4, 1) ** 0.5)
             names = ("critic.", "twin.")[: 1 + settings.twin_critics]
             values = [net.dense(f"{n}q", net.stack(n, both, layers), 1, gain=0.01) for n in names]
             return net.join(*values)  # [N, critics]

@@ -190,7 +190,7 @@ def cue_task():
 )
 def test_a_memory_keeps_a_cue_that_is_worth_a_quarter(agent, memory):
     given = {"memory": memory, "memory_units": 8, "last_action": False, "batch_size": 64}
-    run = learned(agent, cue_task(), 6000, **given, **SMALL, **QUIET)
+    run = learned(agent, cue_task(), 4000, **given, **SMALL, **QUIET)
     assert run.test(50).earned > -0.05
 
 
