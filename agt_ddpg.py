@@ -36,6 +36,13 @@ from memorylab.settings.families import DdpgSettings
 class Agent(ContinuousAgent):
     Settings = DdpgSettings
     optimizer: Apart
+    without_memory = {
+        "learning_rate": 0.007,
+        "train_interval": 5,
+        "target_update": 0.05,
+        "trace": 0.5,
+        "average": 10,
+    }
 
     @staticmethod
     def network(net: Net, x: Tensor) -> Any:

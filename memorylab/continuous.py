@@ -69,6 +69,7 @@ class ContinuousAgent(RecurrentAgent):
     takes = ("continuous",)
     output = "action"
     Settings: ClassVar[type[Any]] = ContinuousSettings
+    without_memory: ClassVar[dict[str, Any]] = {}  # defaults of its own
 
     @classmethod
     def defaults_with(cls, problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -95,7 +96,7 @@ class ContinuousAgent(RecurrentAgent):
             "sequence_length": 1,
         }
         if not remembers:
-            return usual
+            return usual | cls.without_memory
         whole = length <= 64  # longer episodes are mostly control, where the latest steps matter
         return usual | {
             "last_action": True,
