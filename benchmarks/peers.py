@@ -66,6 +66,7 @@ def write_layouts() -> None:
 
 def run_peer(peer: str, task: str, settings: dict[str, Any], seed: int, seconds: float) -> Result:
     job = RACES[task]._asdict() | {"task": task, "settings": settings, "seed": seed}
+    job["agent"] = settings.get("agent", job["agent"])
     python = os.environ["MEMORAX_PYTHON"] if peer == "memorax" else sys.executable
     job["deadline"] = time.time() + seconds
     return measure(HERE / f"peer_{peer}.py", json.dumps(job), python=python)
@@ -130,3 +131,17 @@ def peers() -> Rows:
         fastest = min(medians[1:])
         ratio = f"{'< ' * math.isinf(fastest)}{medians[0] / min(fastest, race.seconds):.2f}"
         yield task, race.score, f"`{race.agent}`", *cells, ratio
+
+
+def cartpole() -> Rows:
+    """Each of our agents that needs no memory, beside the faster peer."""
+    yield "side", "time", "ratio"
+    task = "CartPole-v1"
+    sides = {name: ("memorylab", {"agent": name}) for name in ("cem", "sarsanet", "qnet")}
+    sides["PPO"] = "sb3", json.loads(TUNED.read_text())[task]["sb3"]
+    limit, times = RACES[task].seconds, {name: list[float]() for name in sides}
+    for seed in seeds(5):
+        for name, (peer, settings) in sides.items():
+            times[name].append(time_to(task, run_peer(peer, task, settings, seed, limit)))
+    for name, own in times.items():
+        yield name, summed_up(own, limit), f"{median(own) / median(times['PPO']):.2f}"

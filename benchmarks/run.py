@@ -12,7 +12,7 @@ from statistics import median
 from continuous import continuous, pendulum, pendulum_tuning
 from measuring import FIRST_SEED, HERE, Rows, measure, seeds, sim, span
 from noisy import bounds, chance
-from peers import peers, tuning
+from peers import cartpole, peers, tuning
 from untuned import ablations, long_memory, popgym
 
 
@@ -148,7 +148,7 @@ def features() -> Rows:
 
 
 def main() -> None:
-    every = popgym, long_memory, ablations, chance, bounds, continuous, peers, pendulum
+    every = popgym, long_memory, ablations, chance, bounds, continuous, peers, pendulum, cartpole
     own = presets, reliability, startup, features
     sections = {f.__name__: f for f in (*every, *own, tuning, pendulum_tuning)}
     if unknown := set(sys.argv[1:]) - set(sections):
