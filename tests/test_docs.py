@@ -32,7 +32,7 @@ def shortened(line):
     options = [re.sub(r"^(delay=\d+,\d+),.*", r"\1", option) for option in options]
     if process in "LMS":
         options += ["--steps", "300", "--set=eval_episodes=5", "--set=test_episodes=5"]
-        options += ["--set=xla=false"] * (not set(agents.split(",")) & set(TABLES))
+        options += ["--set=xla=false"] * (not set(agents.split(",")) & {*TABLES, "cem"})
     options += {"S": ["--seeds", "1", "--jobs", "1"], "A": ["--episodes", "1"]}.get(process, [])
     return [script, agents, task.split(",")[-1], process, *options]
 

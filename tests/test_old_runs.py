@@ -18,6 +18,8 @@ RECORDED = {
 
 def q_values(folder, observations):
     policy = memorylab.load(folder)
+    if policy.spaces.ranges:  # there is no list of Q-values, so its actions stand in
+        return np.array([policy.act(observation) for observation in observations])
     return np.array([policy.q_values(observation) for observation in observations])
 
 
