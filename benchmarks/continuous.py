@@ -49,7 +49,7 @@ def continuous() -> Rows:
         returns = [run["return"] for run in runs]
         reached = "-" if score is None else f"{sum(earned >= score for earned in returns)}/{n}"
         costs = (span([run[key] for run in runs], ",.0f") for key in ("steps", "wall"))
-        yield f"`{line[4:]}`", score or "-", reached, span(returns, ".3g"), *costs
+        yield f"`{line[4:]}`", score or "-", reached, span(returns, ".4g"), *costs
 
 
 def time_to(library: str, settings: dict[str, Any], seed: int, seconds: float = SECONDS) -> float:
