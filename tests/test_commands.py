@@ -87,6 +87,15 @@ def test_the_best_agent_outlives_a_worse_latest_one():
     assert best.act([1, 0, 3, 0, 0, 0, 0, 0]) == 1
 
 
+def test_the_agent_that_l_ended_on_stays_best_after_m():
+    line = "corridor q L8g23v --json"
+    sim(line, "L", "--steps", 3000, "--set", "eval_interval=1000000")
+    before = sim(line, "E", "--best").json
+    sim(line, "M", "--steps", 100)
+    assert before["solved"]
+    assert checkpoint(before["run"])["best"]["steps"] == before["steps"] > 0
+
+
 def test_the_latest_agent_is_best_if_it_beats_every_evaluation():
     run = memorylab.train("q", "L8g23v", steps=3000, eval_interval=10**6)["run"]
     assert memorylab.load(run, best=True).act([1, 0, 3, 0, 0, 0, 0, 0]) == 1

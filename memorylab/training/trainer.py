@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from core import Step
+from core import Saved, Step
 from memorylab.acting.exploration import QExplorer
 from memorylab.acting.rollout import StartPolicy, TrainingRollout
 from memorylab.grading.grade import Grade
@@ -70,6 +70,8 @@ class Trainer:
     ) -> None:
         """Learn for `steps` more, or for the budget. Saves on the way and at any kind of end."""
         run = self.run
+        if run.rank:  # the last L ended between evaluations, and its agent may be the best yet
+            self.keep_if_best(run.rank, run.agent.get_weights())
         goal, run.rank = run.asked + (steps or run.settings.steps), None
         self.early_stops = early_stops
         # More threads only slow products this small, and would change their rounding.
@@ -104,7 +106,7 @@ class Trainer:
                 self.checkpoint(goal, save)
                 due = time.monotonic() + settings.save_seconds
         if not self.signals and run.steps > run.history[-1]["steps"]:
-            # Kept apart from the history and `best`, which must be as in one longer run.
+            # Kept apart from the history, which must be as in one longer run.
             run.rank = self.validate().rank
 
     def evaluate_if_due(self) -> None:
@@ -153,9 +155,12 @@ class Trainer:
         self.episodes, self.earned = 0, 0.0
         self.grades = [*self.grades, grade][-run.settings.patience :]
         self.good = run.steps, run.agent.get_weights()
-        if run.best is None or grade.rank >= run.best["rank"]:
-            run.best = {"steps": run.steps, "rank": grade.rank, "weights": self.good[1]}
+        self.keep_if_best(grade.rank, self.good[1])
         self.tell("on_evaluation", run.history[-1])
+
+    def keep_if_best(self, rank: list[float], weights: Saved) -> None:
+        if self.run.best is None or rank >= self.run.best["rank"]:
+            self.run.best = {"steps": self.run.steps, "rank": rank, "weights": weights}
 
     def is_done(self) -> bool:
         """One good evaluation may be luck, so a rule must hold `patience` times in a row."""
