@@ -8,7 +8,7 @@ of memory.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -63,14 +63,25 @@ class Settings(BaseModel):
 class Picture(NamedTuple):
     """One moment of a world, for the animation, the keyboard game and the web page.
 
-    Tiles: `.` floor, `#` wall, `G` goal, `g` a goal that is hidden or spent, `X` trap,
-    `~` water, and a space for nothing.
+    Tiles: `.` floor, `#` wall, `G` goal, `g` a goal that is hidden, `v` one that has been visited,
+    `X` trap, `~` water, and a space for nothing.
     """
 
     tiles: Sequence[str]
     robot: tuple[int, int] | None = None  # (x, y), y downwards
     heading: int | None = None  # 0 up, 1 right, 2 down, 3 left
     labels: Sequence[tuple[int, int, str]] = ()  # (x, y, text)
+    caption: str = ""
+
+
+class Words(NamedTuple):
+    """What the web page tells a visitor about a task, in whole sentences."""
+
+    task: str
+    sees: str = ""
+    pays: str = ""
+    remember: str = ""
+    legend: Mapping[str, str] = {}  # what a tile stands for here, if not the usual
 
 
 class Env(Settings, ABC):
@@ -156,9 +167,29 @@ class Env(Settings, ABC):
         """A state entry and the names of its values: the animation shows the belief about it."""
         return None
 
+    def facts(self, state: State, start: State) -> State:
+        """What the probe looks for in a memory. `start` holds the first state of each episode."""
+        return state
+
+    def words(self) -> Words:
+        """By default the docstring, with the value of each `setting` that it names."""
+        text = type(self).__doc__ or ""
+        for name, value in self:
+            text = text.replace(f"`{name}`", str(value))
+        return Words(" ".join(text.split()))
+
+    def ending(self, state: State, reward: float, late: bool) -> str:
+        """How one row's episode ended, given its last reward.
+
+        If `late`, the clock ended it, and `reward` is the deadline's, or else 0.
+        """
+        return "Out of time." if late else "The episode is over."
+
     def picture(self, state: State) -> Picture:
-        """Draw one row of a batch. A world with no picture of its own shows the observation."""
-        return self.view(self.observe(take(state, None))[0])
+        """Draw one row of a batch. By default it shows the observation, and some of the state."""
+        numbers = [f"{name} = {value:.3g}" for name, value in state.items() if not np.ndim(value)]
+        seen = self.view(self.observe(take(state, None))[0])
+        return seen._replace(caption=", ".join(numbers[:3]))
 
     def view(self, observation: Array) -> Picture:
         """Draw what the agent sees."""
@@ -176,9 +207,12 @@ def apply_rules(
 
 
 def picture_of_numbers(numbers: Array) -> Picture:
-    """A row of tiles, labelled with the first few numbers."""
-    shown = np.ravel(numbers)[:12]
-    return Picture(["." * len(shown)], labels=[(x, 0, f"{n:.3g}") for x, n in enumerate(shown)])
+    """Rows of tiles, labelled with the first few numbers."""
+    shown, width = np.ravel(numbers)[:12], min(np.size(numbers), 4)
+    labels = [(at % width, at // width, f"{number:.3g}") for at, number in enumerate(shown)]
+    tiles = [("." * len(shown[at : at + width])).ljust(width) for at in range(0, len(shown), width)]
+    caption = f"The first 12 of {np.size(numbers):,} numbers" * (np.size(numbers) > 12)
+    return Picture(tiles, labels=labels, caption=caption)
 
 
 class Step(NamedTuple):

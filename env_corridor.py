@@ -16,7 +16,7 @@ import numpy as np
 from gymnasium import spaces
 from pydantic import Field, NonNegativeInt, model_validator
 
-from core import Array, Env, Picture, State
+from core import Array, Env, Picture, State, Words
 from memorylab.gym_wrapper import register
 from memorylab.settings import Many
 
@@ -84,6 +84,22 @@ class Corridor(Env):
         """Once for each goal, to the farthest cell where a goal may be."""
         steps = max(self.goals) - self.start_at
         return [(start, [RIGHT] * steps) for start in range(len(self.goals))]
+
+    def words(self) -> Words:
+        hides = self.hide_after is not None
+        return Words(
+            "The agent walks right along a corridor, and must exit on the goal.",
+            "It sees where it is, and the goal"
+            + (f" only before step {self.hide_after}." if hides else " too."),
+            f"An exit on the goal pays {self.goal_reward:g}, any other ending "
+            f"{self.fail_reward:g}, and a step {self.move_reward:g}.",
+            "Where the goal was." if hides else "Nothing.",
+        )
+
+    def ending(self, state: State, reward: float, late: bool) -> str:
+        if state["robot"] == state["goal"] and reward == self.goal_reward:
+            return "Success: it exited on the goal."
+        return "Failure: it did not exit on the goal."
 
     def picture(self, state: State) -> Picture:
         tiles = ["."] * self.length

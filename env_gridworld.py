@@ -20,7 +20,7 @@ import numpy as np
 from gymnasium import spaces
 from pydantic import Field, model_validator
 
-from core import MAX_EPISODE, MAX_SIDE, Array, Env, Picture, Rng, State
+from core import MAX_EPISODE, MAX_SIDE, Array, Env, Picture, Rng, State, Words
 from memorylab.gym_wrapper import register
 from memorylab.tasks import mazes
 
@@ -38,6 +38,12 @@ class Grid(Env):
     @property
     def horizon(self) -> int:
         return self.limit
+
+    def ending(self, state: State, reward: float, late: bool) -> str:
+        if late:
+            return "Out of time: it never reached the goal."
+        tiles, (x, y) = self.picture(state).tiles, self.picture(state).robot or (0, 0)
+        return "Success: it reached the goal." if tiles[y][x] == "G" else "Failure: it hit a trap."
 
 
 def neighbour(cell: Array, action: Array, height: int, width: int) -> Array:
@@ -94,9 +100,25 @@ class Maze(Grid):
     def observe(self, state: State) -> Array:
         return state["robot"]
 
+    def words(self) -> Words:
+        slips = f" A move slips sideways with the chance {self.slip:g}." * (self.slip > 0)
+        then = {"ends": " and ends the episode", "sends_back": " and sends it back to the start"}
+        traps = f" A trap pays {self.trap_reward:g}{then.get(self.trap, '')}." * ("X" in self.maze)
+        return Words(
+            f"The agent must find its way to the goal.{slips}",
+            "It sees only which cell it is in, and has learned the rest by trial.",
+            f"The goal pays {self.goal_reward:g}, and a plain step {self.step_reward:g}.{traps}",
+            "Nothing.",
+        )
+
     def picture(self, state: State) -> Picture:
         y, x = divmod(int(state["robot"]), self.tiles.shape[1])
         return Picture(self.maze.replace("S", ".").split("/"), robot=(x, y))
+
+    def view(self, observation: Array) -> Picture:
+        height, width = self.tiles.shape
+        y, x = divmod(int(observation), width)
+        return Picture(["." * width] * height, (x, y), caption=f"Cell {observation}")
 
 
 class Gem(Grid):
@@ -128,6 +150,18 @@ class Gem(Grid):
 
     def observe(self, state: State) -> Array:
         return np.stack([state[piece] for piece in self.pieces], axis=1)
+
+    def words(self) -> Words:
+        return Words(
+            "The agent must reach the gem by a shortest route, around the obstacle.",
+            "It sees the cells of all three.",
+            "The gem pays 1, a blocked move -0.2, and any other -0.1.",
+            "Nothing.",
+            {"G": "the gem", "#": "the obstacle"},
+        )
+
+    def view(self, observation: Array) -> Picture:
+        return self.picture(self.state_of(observation))
 
     def picture(self, state: State) -> Picture:
         grid = np.zeros((self.size, self.size), int)

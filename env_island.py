@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from core import Array, Env, Picture, State
+from core import Array, Env, Picture, State, Words
 from memorylab.gym_wrapper import register
 
 CAVE, DETOUR, ROCKS, WATER = range(4)
@@ -42,6 +42,26 @@ class Island(Env):
 
     def observe(self, state: State) -> Array:
         return state["place"]
+
+    def words(self) -> Words:
+        return Words(
+            "The agent seeks the water. Two ways lead on from each place, and the best route runs "
+            "over rocks, where a wrong way is a bad fall.",
+            "It sees which place it is in.",
+            "Each way pays what is written at its end.",
+            "Nothing.",
+            {"X": "rocks"},
+        )
+
+    def ending(self, state: State, reward: float, late: bool) -> str:
+        if late:
+            return "Out of time: it never reached the water."
+        if reward == REWARDS.max():
+            return "Success: it reached the water over the rocks."
+        return "Second best: it reached the water by the detour, which pays less."
+
+    def view(self, observation: Array) -> Picture:
+        return Picture([" "], caption=f"Place {observation}: the {NAMES[observation]}")
 
     def picture(self, state: State) -> Picture:
         here = int(state["place"])

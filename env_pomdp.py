@@ -19,10 +19,11 @@ import numpy as np
 from gymnasium import spaces
 from pydantic import Field
 
-from core import MAX_EPISODE, Array, Env, Picture, State
+from core import MAX_EPISODE, Array, Env, Picture, State, Words
 from memorylab.gym_wrapper import register
 
 LISTEN, NOTHING = 0, 2
+SIDES = ("left", "right")
 
 
 class Tiger(Env):
@@ -67,16 +68,31 @@ class Tiger(Env):
     def unknown(self) -> tuple[str, tuple[str, ...]]:
         return "tiger", ("tiger left", "tiger right")
 
+    def words(self) -> Words:
+        return Words(
+            "A tiger is behind one of two doors. The agent may listen, and must open the other.",
+            f"It hears a growl, on the tiger's side with the chance {self.accuracy:g}.",
+            "Listening pays -1, the safe door 10, and the tiger's -100.",
+            "How often it has heard each side.",
+            {"X": "the tiger's door", "G": "the safe door"},
+        )
+
+    def ending(self, state: State, reward: float, late: bool) -> str:
+        if late:
+            return "Out of time: it opened no door."
+        return "Success: it opened the safe door." if reward > 0 else "Failure: it met the tiger."
+
     def picture(self, state: State) -> Picture:
         side, opened = int(state["tiger"]), int(state["opened"])
         robot = (1, 1) if opened == NOTHING else (2 * opened, 0)
-        return Picture([("X#G", "G#X")[side], "..."], robot, labels=[(2 * side, 0, "tiger")])
+        caption = f"The tiger is on the {SIDES[side]}"
+        return Picture([("X#G", "G#X")[side], "..."], robot, caption=caption)
 
     def view(self, observation: Array) -> Picture:
         heard = int(observation)
-        return Picture(
-            ["###", "..."], (1, 1), labels=[(2 * heard, 0, "growl")] * (heard != NOTHING)
-        )
+        if heard == NOTHING:
+            return Picture(["..."], caption="No sound")
+        return Picture(["..."], labels=[(2 * heard, 0, "growl")], caption=f"On the {SIDES[heard]}")
 
 
 class CryingBaby(Env):
@@ -114,6 +130,18 @@ class CryingBaby(Env):
     def unknown(self) -> tuple[str, tuple[str, ...]]:
         return "hungry", ("full", "hungry")
 
+    def words(self) -> Words:
+        return Words(
+            "The agent looks after a baby, who gets hungry now and then.",
+            "It hears if the baby cries: 8 times in 10 when it is hungry, and 1 in 10 when not.",
+            "Each hungry step pays -10, and feeding -5.",
+            "What it has heard since the last meal.",
+            {"X": "hunger"},
+        )
+
+    def ending(self, state: State, reward: float, late: bool) -> str:
+        return f"Finished: the baby is {('full', 'hungry')[state['hungry']]}."
+
     def picture(self, state: State) -> Picture:
         hungry = int(state["hungry"])
         return Picture([".X"[hungry] * 3], labels=[(1, 0, ("full", "hungry")[hungry])])
@@ -148,6 +176,18 @@ class LoadUnload(Env):
 
     def observe(self, state: State) -> Array:
         return 1 * (state["cart"] > 0) + (state["cart"] == self.length - 1)
+
+    def words(self) -> Words:
+        return Words(
+            "The agent picks up loads at the left end of a road, and drops them at the right.",
+            "It sees only whether it is at an end, and not whether it is loaded.",
+            "Each load that it drops pays 1.",
+            "Which end it was at last.",
+            {"G": "the drop, while it is loaded", "g": "the drop, while it is empty"},
+        )
+
+    def ending(self, state: State, reward: float, late: bool) -> str:
+        return "Finished: its return is the loads that it delivered."
 
     def picture(self, state: State) -> Picture:
         road = "." * (self.length - 1)

@@ -20,11 +20,12 @@ import numpy as np
 from gymnasium import spaces
 from pydantic import Field
 
-from core import MAX_EPISODE, Array, Env, Picture, Rng, State
+from core import MAX_EPISODE, Array, Env, Picture, Rng, State, Words
 from memorylab.gym_wrapper import register
 
 RIGHT, UP, LEFT, DOWN = range(4)
 RIGHTWARDS, UPWARDS = np.array([1, 0, -1, 0]), np.array([0, 1, 0, -1])  # for each action
+CUES = {1: "up", -1: "down"}
 SHOWN = 11  # cells of a long corridor that a picture has room for
 
 
@@ -42,10 +43,12 @@ class Recall(Env):
         """The corridor's last cell."""
         return self.delay
 
-    def stretch(self, x: int) -> range:
-        """The part of the corridor that is drawn, around x."""
-        first = max(0, min(x - SHOWN // 2, self.end + 1 - SHOWN))
-        return range(first, min(first + SHOWN, self.end + 1))
+    def stretch(self, x: int) -> list[int | None]:
+        """The cells that are drawn: those around x, then a gap if need be, and the last one."""
+        if x + SHOWN // 2 >= self.end or self.end < SHOWN:
+            return list(range(max(self.end + 1 - SHOWN, 0), self.end + 1))
+        first = max(0, x - SHOWN // 2 + 1)
+        return [*range(first, first + SHOWN - 2), None, self.end]
 
 
 class Chain(Recall):
@@ -83,13 +86,32 @@ class Chain(Recall):
         seen[:, 2:] = (2 * state["bits"] - 1) * (clock == 0)[:, None]
         return seen
 
+    def words(self) -> Words:
+        cue, asked = ("a bit, 0 or 1", "it") if self.bits == 1 else (f"{self.bits} bits", "one")
+        return Words(
+            f"The agent is shown {cue}, and must repeat {asked} {self.delay} steps later.",
+            "It sees the cue in the first two steps, and a clock.",
+            "Only the last answer counts: 1 if it is right, and -1 if not.",
+            "The cue.",
+        )
+
+    def ending(self, state: State, reward: float, late: bool) -> str:
+        return "Success: its answer was right." if reward > 0 else "Failure: its answer was wrong."
+
     def picture(self, state: State) -> Picture:
         x = min(int(state["time"]), self.delay)
-        cells = self.stretch(x)
-        tiles = "".join("G" if cell == self.delay else "." for cell in cells)
-        labels = [(at, 1, str(cell)) for at, cell in enumerate(cells)]
-        labels.append((len(cells) // 2, 2, f"right answer: {state['bits'][state['query']]}"))
-        return Picture([tiles, *[" " * len(cells)] * 2], (x - cells[0], 0), 1, labels)
+        cells, answer = self.stretch(x), state["bits"][state["query"]]
+        tiles = "".join(" " if cell is None else "." for cell in cells)
+        labels = [(len(cells) - 1, 0, "ask")]
+        caption = f"The right answer is {answer}, at step {self.delay}"
+        return Picture([tiles], (cells.index(x), 0), 1, labels, caption)
+
+    def view(self, observation: Array) -> Picture:
+        clock, query, *bits = observation
+        labels = [(x, 0, str(int(bit > 0))) for x, bit in enumerate(bits) if bit]
+        caption = f"{'The cue' if labels else 'No cue'}. Time left: {100 * clock:.4g}%"
+        caption += f". Bit {query:g} is asked for" * bool(query)
+        return Picture(["." * self.bits], labels=labels, caption=caption)
 
 
 class TMaze(Recall):
@@ -131,14 +153,35 @@ class TMaze(Recall):
         seen[:, 1] = np.where(self.shows_cue(state), state["cue"], state["y"])
         return seen
 
+    def words(self) -> Words:
+        return Words(
+            f"The agent must walk {self.delay} cells with no delay, and turn as a cue said.",
+            "It sees the cue, up or down, only at the start. All cells but the last look alike.",
+            f"Ending in the cue's arm pays 1. Once it is late, each step pays -1/{self.delay}.",
+            "The cue.",
+            {"G": "the arm that the cue names", "g": "that arm, with the cue out of sight"},
+        )
+
+    def ending(self, state: State, reward: float, late: bool) -> str:
+        if not state["y"]:
+            return "Out of time: it is in neither arm."
+        return "Success: it followed the cue." if reward > 0 else "Failure: it took the other arm."
+
     def picture(self, state: State) -> Picture:
         x, cells = int(state["x"]), self.stretch(int(state["x"]))
         goal = "G" if self.shows_cue(state) else "g"
-        arms = (goal, ".") if state["cue"] == 1 else (".", goal)
-        up, down = ("#" * (len(cells) - 1) + (arm if self.end in cells else "#") for arm in arms)
-        labels = [(at, 3, str(cell)) for at, cell in enumerate(cells)]
-        tiles = [up, "." * len(cells), down, " " * len(cells)]
-        return Picture(tiles, (x - cells[0], 1 - int(state["y"])), labels=labels)
+        up, down = (goal, ".") if state["cue"] == 1 else (".", goal)
+        wall, floor = ("".join(" " if c is None else tile for c in cells[:-1]) for tile in "#.")
+        caption = f"Cell {x} of {self.end}. The cue is {CUES[int(state['cue'])]}"
+        robot = cells.index(x), 1 - int(state["y"])
+        return Picture([wall + up, floor + ".", wall + down], robot, caption=caption)
+
+    def view(self, observation: Array) -> Picture:
+        at_end, sign = observation.tolist()
+        if at_end:
+            return Picture(["#.", "..", "#."], (1, 1 - sign), caption="The corridor's end")
+        caption = f"The cue: {CUES[sign]}" if sign else "A corridor, and no cue"
+        return Picture(["###", "...", "###"], (1, 1), caption=caption)
 
 
 class ActiveTMaze(TMaze):
@@ -170,6 +213,11 @@ class ActiveTMaze(TMaze):
 
     def shows_cue(self, state: State) -> Array:
         return state["visits"] == 1
+
+    def words(self) -> Words:
+        sees = "It sees the cue, up or down, only if it first steps back to cell 0."
+        task = f"The agent must fetch a cue, hurry to cell {self.end}, and turn as the cue said."
+        return super().words()._replace(task=task, sees=sees)
 
 
 class TaskType(enum.Enum):

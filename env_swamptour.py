@@ -17,7 +17,7 @@ import numpy as np
 from gymnasium import spaces
 from pydantic import Field, NonNegativeInt, model_validator
 
-from core import MAX_EPISODE, MAX_SIDE, Array, Env, Picture, Rng, State
+from core import MAX_EPISODE, MAX_SIDE, Array, Env, Picture, Rng, State, Words
 from memorylab.gym_wrapper import register
 from memorylab.settings import Many
 from memorylab.settings.errors import Mistake
@@ -207,12 +207,46 @@ class SwampTour(Env):
         squares = [goals, seen == WALL] if self.see_walls else [goals]
         return np.concatenate(squares, axis=2).view(np.int8)
 
+    def facts(self, state: State, start: State) -> State:
+        """Where the robot is. For each goal in reading order, its place and if it is visited."""
+        most = max(int((maze == "G").sum()) for maze in self.typed) if self.maze else self.goals
+        goals = np.argsort(start["cells"] != GOAL, axis=1, kind="stable")[:, :most]  # [N, goals]
+        y, x = np.subtract(np.divmod(state["place"], self.width), self.sight)
+        goal_y, goal_x = np.subtract(np.divmod(goals, self.width), self.sight)
+        visited = np.take_along_axis(state["cells"] != start["cells"], goals, axis=1)
+        robot = {"x": x, "y": y, "heading": state["heading"]}
+        return robot | {"visited": visited, "goal_x": goal_x, "goal_y": goal_y}
+
+    def words(self) -> Words:
+        several = self.maze.split("/OR/")[0].count("G") > 1 if self.maze else self.goals > 1
+        which, alike = "every" if several else "the", several and not self.erase
+        needs = ["which goals it has visited, as they look no different"] * alike
+        needs += ["where it saw a goal"] * (self.hide_after is not None or self.hides_layout)
+        return Words(
+            f"The agent must visit {which} goal in under {self.limit} steps."
+            + " Each goal but the last sends it back to its start." * (several and self.send_back),
+            f"It sees the {'goals and walls' if self.see_walls else 'goals'} up to {self.sight} "
+            "cells away, turned so that it faces up."
+            + f" From step {self.hide_after} on, goals are hidden."
+            * (self.hide_after is not None),
+            f"A goal's first visit pays {self.goal_reward:g}, a bump {self.bump_reward:g}, "
+            f"reaching the limit {self.late_reward:g}, and any other step {self.step_reward:g}.",
+            f"{' and '.join(needs).capitalize()}." if needs else "Nothing.",
+        )
+
+    def ending(self, state: State, reward: float, late: bool) -> str:
+        if late and not state["goals_left"]:
+            return "Out of time: the last goal came one step too late."
+        if late:
+            return f"Out of time, with {state['goals_left']} still to visit."
+        return "Success: no goal is left to visit."
+
     def picture(self, state: State) -> Picture:
         inside = slice(self.sight, -self.sight)
         grid = state["cells"].reshape(-1, self.width)[inside, inside]
         hidden = self.hide_after is not None and state["shows_for"] == 0
         y, x = divmod(int(state["place"]), self.width)
-        tiles = mazes.rows_of(grid, ".#gg" if hidden else ".#Gg")
+        tiles = mazes.rows_of(grid, ".#gv" if hidden else ".#Gv")
         return Picture(tiles, (x - self.sight, y - self.sight), int(state["heading"]))
 
     def view(self, observation: Array) -> Picture:

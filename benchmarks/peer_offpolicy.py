@@ -9,7 +9,6 @@ Stable-Baselines3 and SBX, its form in JAX, take the same calls.
 import importlib
 import json
 import sys
-import time
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,8 @@ import torch
 
 # Its logger would import our TensorFlow, which costs seconds that its own users do not pay.
 sys.modules["torch.utils.tensorboard"] = sys.modules["tensorflow"] = None  # type: ignore[assignment]
+from peer_loop import race
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.noise import NormalActionNoise
 
 
@@ -37,17 +36,7 @@ def main(job: dict[str, Any]) -> None:
     torch.set_num_threads(1)
     model = build(job)
     exam = make_vec_env(job["id"], n_envs=job["episodes"], seed=job["seed"] + 10**6)
-    result = {"return": -1e9, "steps": 0}
-
-    def keep_going(*_: Any) -> bool:
-        if model.num_timesteps >= result["steps"] + job["interval"]:
-            earned: Any = evaluate_policy(model, exam, job["episodes"], warn=False)[0]
-            result["return"] = max(result["return"], float(earned))
-            result["steps"] = model.num_timesteps
-        return result["return"] < job["score"] and time.time() < job["deadline"]
-
-    model.learn(10**8, callback=keep_going)
-    print(json.dumps(result))
+    race(job, model, exam)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ python benchmarks/peer_sb3.py JOB_AS_JSON
 # ruff: noqa: E402
 import json
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +15,15 @@ import torch
 # Its logger would import our TensorFlow, which costs seconds that its own users do not pay.
 sys.modules["torch.utils.tensorboard"] = None  # type: ignore[assignment]
 from gymnasium.spaces import Box, Discrete
+from peer_loop import STEPS, race
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from memorylab import catalog
 from memorylab.tasks.world_task import WorldTask
-
-STEPS = 10**8  # the deadline comes first
 
 
 class Batched(VecEnv):
@@ -105,17 +102,7 @@ def build(job: dict[str, Any]) -> Any:
 def main(job: dict[str, Any]) -> None:
     torch.set_num_threads(1)
     model, exam = build(job), copies(job, min(job["episodes"], 50), job["seed"] + 10**6)
-    result = {"return": -1e9, "steps": 0}
-
-    def keep_going(*_: Any) -> bool:
-        if model.num_timesteps >= result["steps"] + job["interval"]:
-            earned: Any = evaluate_policy(model, exam, job["episodes"], warn=False)[0]
-            result["return"] = max(result["return"], float(earned))
-            result["steps"] = model.num_timesteps
-        return result["return"] < job["score"] and time.time() < job["deadline"]
-
-    model.learn(STEPS, callback=keep_going)
-    print(json.dumps(result))
+    race(job, model, exam)
 
 
 if __name__ == "__main__":

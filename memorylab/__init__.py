@@ -1,4 +1,4 @@
-"""The machinery of MemoryLab, and its Python interface: `train`, `load` and `Callback`."""
+"""The machinery of MemoryLab, and its Python interface: see `dir(memorylab)`."""
 
 import importlib
 from typing import Any
@@ -7,11 +7,17 @@ from typing import Any
 HOMES = {
     "train": "api",
     "load": "api",
+    **dict.fromkeys(("curves", "value_map", "animate", "evaluate", "export"), "notebook"),
+    **dict.fromkeys(("probe", "sweep", "report"), "notebook"),
     "Callback": "training.callbacks",
     "Mistake": "settings.errors",
     "Failure": "settings.errors",
 }
 __all__ = list(HOMES)
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,6 @@
 """MemoryLab from a script or a notebook: `memorylab.train` and `memorylab.load`."""
 
 import contextlib
-import sys
 import time
 from collections.abc import Sequence
 from os import PathLike, fspath
@@ -13,7 +12,7 @@ import numpy as np
 from memorylab import catalog, experiment
 from core import Agent, Array, Env
 from memorylab.acting.rollout import StartPolicy
-from memorylab.experiment import building, learning, reopening
+from memorylab.experiment import building, learning, preset_of, reopening
 from memorylab.settings import config
 from memorylab.settings.errors import Mistake, choose
 from memorylab.show import verdict
@@ -23,7 +22,7 @@ from memorylab.tasks.outside.task import GymTask
 from memorylab.tasks.spaces import Spaces
 from memorylab.training import storage
 from memorylab.training.callbacks import Callback
-from memorylab.training.run import Names, best_of
+from memorylab.training.run import Names, Run, best_of
 
 
 class Policy:
@@ -51,7 +50,7 @@ class Policy:
     def q_values(self, observation: Any, last_action: Any = None) -> Array:
         """An agent that reads its last action assumes that it was greedy, unless told."""
         if self.spaces.ranges or type(self.agent).q_values is Agent.q_values:
-            raise Mistake("this agent has no list of Q-values: call act, and then read value")
+            raise Mistake("this agent has no list of Q-values: call act, which may set value")
         q, self.memory = self.agent.q_values(self.see(observation, last_action), self.memory)
         self.action = int(q.argmax())
         return q[0]
@@ -71,23 +70,23 @@ class Result(dict[str, Any]):
     policy: Policy
     history: list[dict[str, Any]]
     verdict: str
+    run: Run
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """A notebook shows the verdict."""
+        printer.text(self.verdict)
+
+    def __fspath__(self) -> str:
+        """It may stand for its run's folder, as in `load(result)`."""
+        return str(self["run"])
 
 
 def load(run: str | PathLike[str], best: bool = False) -> Policy:
     """The agent in a run's folder. For an agent of your own, import its module first."""
-    folder = Path(run).expanduser()
-    if not (folder / storage.CHECKPOINT).is_file():
-        raise Mistake(
-            f"there is no saved run in {folder}: give the folder that holds {storage.CHECKPOINT}"
-        )
-    saved = storage.read(folder)
+    saved = reopening.read_trusted(folder := Path(run).expanduser())
     with storage.intact(folder):
         name, spaces, horizon = saved["agent"], Spaces(**saved["spaces"]), int(saved["horizon"])
         values, weights = dict(saved["settings"]), (best_of(saved) if best else saved)["weights"]
-    if name not in catalog.AGENTS and f"agt_{name}" not in sys.modules:
-        raise Mistake(
-            f"{folder} needs the agent {name!r}: if you trust its module, import it first"
-        )
     kind = catalog.agent_class(name)
     agent = building.make_agent(
         kind, config.restore(kind.Settings, values, folder), spaces, horizon, 0
@@ -146,13 +145,8 @@ def train(
         grade = run.test()
     result = Result(verdict.figures(run, grade, names.folder(root), time.perf_counter() - began))
     result.policy, result.history = Policy(run.agent), run.history
-    result.verdict = verdict.verdict(run, grade)
+    result.verdict, result.run = verdict.verdict(run, grade), run
     return result
-
-
-def preset_of(world: str | None) -> experiment.Preset | None:
-    """That of sim_<world>.py, so that Python and the command give a task the same settings."""
-    return getattr(world and catalog.find_module(f"sim_{world}"), "preset", None)
 
 
 def home_of(task: Env) -> str | None:

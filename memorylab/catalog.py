@@ -15,7 +15,7 @@ import core
 from memorylab.settings.errors import Mistake, choose
 
 HOME = Path(core.__file__).parent
-WORLDS = ("corridor", "swamptour", "island", "gridworld", "recall", "pomdp")
+WORLDS = ("corridor", "swamptour", "island", "gridworld", "recall", "pomdp", "quiz")
 AGENTS: tuple[str, ...] = ("q", "sarsa", "qnet", "gru", "lstm", "lru", "transformer", "auto")
 AGENTS += ("sarsanet", "cem", "ddpg", "naf")
 GYM, POMDP = "gym", "pomdp"

@@ -203,6 +203,19 @@ def test_going_on_is_as_one_longer_run(agent, given):
     assert same(checkpoint(whole["run"])["weights"], checkpoint(parts["run"])["weights"])
 
 
+@pytest.mark.parametrize(("agent", "memory"), [("ddpg", "lstm"), ("naf", "lru")])
+def test_it_learns_the_function_that_it_plays(agent, memory):
+    agent = learned(agent, cue_task(), 200, memory=memory, warmup=10**9, **SMALL, **QUIET).agent
+    agent.weights["online"] += agent.rng.normal(0, 0.2, len(agent.weights["online"]))
+    batch, _ = agent.replay.sample(5, 4, agent.rng)
+    in_sequences, memory = agent.differentiate(batch).values, np.zeros((5, agent.memory_size), "f")
+    assert in_sequences.std() > 0.01
+    for t, learned_values in enumerate(in_sequences):
+        memory[batch.first[t]] = 0
+        _, critic, *_ = agent.run(agent.layers["online"], batch.inputs[t], memory)
+        assert critic(batch.action[t])[:, 0] == pytest.approx(learned_values, abs=1e-4)
+
+
 def test_a_reopened_ddpg_learns_on_as_the_saved_one_would():
     """An outside task cannot be saved, so both get the same further moves."""
     given = {"memory": "gru", "memory_units": 8, "last_action": False, "batch_size": 64} | SMALL

@@ -30,11 +30,12 @@ for script, *words in {commands!r}:
 def shortened(line):
     script, agents, task, process, *options = shlex.split(line)[1:]
     options = [re.sub(r"^(delay=\d+,\d+),.*", r"\1", option) for option in options]
-    if process in "LMS":
+    if process in "LMSR":
         options += ["--steps", "300", "--set=eval_episodes=5", "--set=test_episodes=5"]
         options += ["--set=xla=false"] * (not set(agents.split(",")) & {*TABLES, "cem"})
-    options += {"S": ["--seeds", "1", "--jobs", "1"], "A": ["--episodes", "1"]}.get(process, [])
-    return [script, agents, task.split(",")[-1], process, *options]
+    options += ["--seeds", "1", "--jobs", "1"] * (process in "SR")
+    options += {"A": ["--episodes", "1"], "P": ["--episodes", "50"]}.get(process, [])
+    return [script, agents, "lag" if task == "all" else task.split(",")[-1], process, *options]
 
 
 def test_the_manual_works_as_written():

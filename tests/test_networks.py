@@ -52,8 +52,12 @@ OTHER_SETTINGS = [
 
 
 def test_the_conformance_test_covers_every_agent_and_the_manual():
-    networks = [name for name in catalog.AGENTS if catalog.agent_class(name).kind != "table"]
-    assert {f"agt_{name}" for name in [*networks, "mini"]} <= set(AGENTS)
+    """Those with no list of Q-values are in test_continuous.py."""
+    ours = [kind for kind in map(catalog.agent_class, catalog.AGENTS) if kind.kind != "table"]
+    wanted = {kind.network for kind in ours if kind.takes == ("discrete",) or kind.action_bins}
+    assert len(wanted) == 6
+    assert wanted <= {kind.network for kind in AGENTS.values()}
+    assert "agt_mini" in AGENTS
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from helpers import ROOT, checkpoint, finished, same, sim, spawn, until
 
-from memorylab.studies.summary import Measure
+from memorylab.studies.figures import Measure
 from memorylab.training import storage
 
 TRAPS = """
@@ -38,7 +38,7 @@ def kept():
 
 def test_a_seed_gives_the_same_in_a_sweep_as_alone():
     result = sim("corridor q,gru L8g23 S --seeds 2 --steps 2000 --jobs 1 --json").json
-    assert [Path(file).suffix for file in result["files"]] == [".csv", ".png", ".png"]
+    assert {"runs.csv", "success.png"} < {Path(file).name for file in result["files"]}
     assert [run["solved"] for run in result["runs"]] == [False, False, True, True]
     for run in result["runs"][1::2]:
         alone = sim(f"corridor {run['agent']} L8g23 L --seed 1 --steps 2000 --json").json

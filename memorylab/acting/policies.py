@@ -6,6 +6,8 @@ import numpy as np
 
 from core import Agent, Array, Choice, Rng
 from memorylab.settings import USES_EPSILON, AgentSettings
+from memorylab.tasks.chance import pick
+from memorylab.tasks.spaces import Spaces
 
 Player = Callable[[Array, Array, Array, Array], Choice]  # (inputs, legal, memory, age)
 
@@ -45,8 +47,14 @@ def chances(
 
 
 def draw(probabilities: Array, rng: Rng) -> Array:
-    totals = probabilities.cumsum(1)
-    return (totals > rng.random((len(totals), 1)) * totals[:, -1:]).argmax(1)
+    return pick(probabilities, rng.random(len(probabilities)))
+
+
+def random_actions(spaces: Spaces, legal: Array, rng: Rng) -> Array:
+    noise = rng.random(legal.shape)
+    if spaces.continuous:
+        return 2 * noise - 1
+    return spaces.by_copy(best(spaces.by_number(noise), spaces.by_number(legal)))
 
 
 def training_chances(settings: AgentSettings, q: Array, legal: Array, steps: int) -> Array:

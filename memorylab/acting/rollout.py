@@ -104,11 +104,7 @@ class TrainingRollout(Rollout):
 
     def opening_actions(self, rows: Array) -> Array:
         legal, spaces = self.copies.observe()[1], self.agent.inputs.spaces
-        noise = self.rng.random(legal.shape)
-        if spaces.continuous:
-            action = 2 * noise - 1
-        else:
-            action = spaces.by_copy(policies.best(*map(spaces.by_number, (noise, legal))))
+        action = policies.random_actions(spaces, legal, self.rng)
         if self.opener:
             for row in np.flatnonzero(rows).tolist():
                 action[row] = spaces.index(self.opener(self.copies.observation(row)))

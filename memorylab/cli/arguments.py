@@ -17,17 +17,23 @@ from memorylab.settings.errors import Mistake, choose
 
 # For each letter: its word, what it does, and the options that it takes beside those of all.
 PROCESSES = {
-    "L": ("learn", "train from scratch", "steps seed"),
-    "M": ("more", "go on from the saved run", "steps seed"),
-    "G": ("graph", "draw learning curves; q,gru overlays agents", ""),
+    "L": ("learn", "train from scratch", "steps seed format"),
+    "M": ("more", "go on from the saved run", "steps seed format"),
+    "G": ("graph", "draw learning curves; q,gru overlays agents", "format"),
     "A": ("anime", "watch the saved agent play", "seed episodes best"),
     "E": ("eval", "grade the saved agent", "seed episodes best"),
     "S": (
         "sweep",
-        "many seeds of comma-separated agents and tasks",
-        "steps seed seeds jobs vary cluster",
+        "many seeds of comma-separated agents and tasks, from any worlds",
+        "steps seed seeds jobs vary cluster format",
     ),
     "X": ("export", "write a web page and a TensorFlow.js model", "seed best library"),
+    "P": ("probe", "what the saved agent's memory holds", "seed episodes best format"),
+    "R": (
+        "report",
+        "a card of six kinds of memory; TASK_TYPE is all, or some of sim_quiz.py's",
+        "steps seed seeds jobs cluster format",
+    ),
 }
 ABOUT_LEARNING = (
     "steps",
@@ -37,7 +43,6 @@ ABOUT_LEARNING = (
     "stop_return",
     "stop_steps",
 )
-COUNTS = {"episodes": 100_000, "seeds": 10_000, "jobs": 256}  # the most that each may be
 
 
 class Parser(argparse.ArgumentParser):
@@ -56,9 +61,15 @@ def parser(world: str) -> Parser:
     add = made.add_argument
     add("words", nargs="*", help=argparse.SUPPRESS)
     add("--steps", metavar="N", help="steps to train; turns off a preset's early stop")
-    add("--seed", metavar="N", help="default 0; for S, the first seed")
+    add("--seed", metavar="N", help="default 0; for S and R, the first seed")
     add("--dir", metavar="PATH", type=path, default=Path("agt_data"), help="where runs live")
-    add("--set", metavar="KEY=VALUE", action="append", default=[], help="a setting; repeatable")
+    add(
+        "--set",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        help="a setting; gru.KEY is for gru alone",
+    )
     add(
         "--arg",
         metavar="KEY=VALUE",
@@ -67,18 +78,19 @@ def parser(world: str) -> Parser:
         help="for a Gymnasium task's constructor; repeatable",
     )
     add("--config", metavar="FILE", type=path, help="settings in TOML; --set wins over them")
-    add("--episodes", metavar="N", type=int, help="for E and A")
-    add("--best", action="store_true", default=None, help="E, A, X: the best evaluated agent")
-    add("--seeds", metavar="N", type=int, help="for S; default 10")
-    add("--jobs", metavar="N", type=int, help="for S: processes; default one for each core")
+    add("--episodes", metavar="N", type=int, help="for E, A and P")
+    add("--best", action="store_true", default=None, help="E, A, X, P: the best evaluated agent")
+    add("--seeds", metavar="N", type=int, help="default 10 for S, and 3 for R")
+    add("--jobs", metavar="N", type=int, help="S, R: processes; default one for each core")
     add("--vary", metavar="KEY=A,B,C", action="append", help="for S: values of a setting")
-    add("--cluster", metavar="ADDRESS", help="for S: a Dask scheduler")
+    add("--cluster", metavar="ADDRESS", help="S, R: a Dask scheduler")
     add(
         "--library",
         metavar="FILE",
         type=path,
         help="for X: a tf.min.js to copy in, for offline use",
     )
+    add("--format", metavar="png|svg|pdf", help="of figures; default png")
     add("--no-show", action="store_true", help="open no window; A writes a GIF")
     add("--json", action="store_true", help="print one JSON object and nothing else")
     add("-h", "--help", action="store_true", help="this text, and every setting")
@@ -156,19 +168,14 @@ def dispatch(world: str, argv: Sequence[str], preset: Any = None) -> None:
         value = getattr(options, option)
         if value is not None and option not in takes.split():
             raise Mistake(f"--{option} does not apply to {word}: leave it out")
-        if value is not None and option in COUNTS and not 1 <= value <= COUNTS[option]:
-            raise Mistake(
-                f"--{option} {value} is out of range: the limits are 1 and {COUNTS[option]:,}"
-            )
+    config.check_counts(**{name: getattr(options, name) for name in config.COUNTS})
+    options.format = choose("format", options.format or "png", config.FORMATS)
     # A run's own settings.toml says how long it learned, and suits the other processes too.
     options.given = read_settings(options, () if "steps" in takes else ABOUT_LEARNING)
     if options.arg:
         options.given["args"] = config.arguments(options.given.get("args", {})) | config.arguments(
             options.arg
         )
-    varied = {config.key_of(pair.partition("=")[0]) for pair in options.vary or ()}
-    for key in varied & {config.key_of(pair.partition("=")[0]) for pair in options.set}:
-        raise Mistake(f"{key} is given by both --set and --vary: keep one")
     seed = options.given.pop("seed", None)
     options.seed = config.checked_seed(seed if options.seed is None else options.seed)
     if options.steps is not None:

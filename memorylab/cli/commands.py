@@ -1,7 +1,6 @@
 """What each process type does. Each imports its own machinery, so that none waits for another's."""
 
 import contextlib
-import itertools
 import sys
 import time
 from argparse import Namespace
@@ -11,12 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from memorylab import catalog, experiment
-from memorylab.experiment import Request, learning, reopening
+from memorylab.experiment import Request, learning, lists, reopening
 from memorylab.grading.grade import Grade
 from memorylab.settings import config, process
 from memorylab.settings.errors import Failure, Mistake
 from memorylab.show import printed_values, verdict
-from memorylab.training.run import Names, Run
+from memorylab.training.run import Run
 
 
 class Outcome(NamedTuple):
@@ -26,24 +25,22 @@ class Outcome(NamedTuple):
 
 
 def all_requests(options: Namespace) -> list[Request]:
-    agents, tasks = (text.strip(", ").split(",") for text in (options.agents, options.tasks))
-    if options.world == catalog.POMDP and catalog.is_path(options.tasks):
-        known = catalog.tasks(options.world)
-        if not all(catalog.is_path(task) or task.strip().lower() in known for task in tasks):
-            tasks = [options.tasks]  # the commas are in a file's name
+    agents, tasks = config.split_list(options.agents), config.split_list(options.tasks)
+    if options.world == catalog.POMDP and catalog.is_path(options.tasks) and tasks[1:]:
+        one_file = Path(options.tasks).expanduser().exists() or not all(map(is_task, tasks))
+        tasks = [options.tasks] if one_file else tasks  # a file's name may have commas
     root = None if options.process in ("learn", "sweep") else options.dir  # these need the file
-    found: dict[Names, Request] = {}
-    for agent, task in itertools.product(agents, tasks):
-        names = experiment.name(options.world, task, agent)
-        made = experiment.request(names, task, options.given, options.preset, root)
-        if found.setdefault(names, made).task != made.task:
-            raise Mistake(f"two files are named {names.task}: rename one")
-    return list(found.values())
+    script, any_world = (options.world, options.preset), options.process == "sweep"
+    return lists.requests(agents, tasks, options.given, script, root, any_world)
+
+
+def is_task(word: str) -> bool:
+    return catalog.world_of(word) != catalog.GYM or word.strip().rpartition("-v")[2].isdigit()
 
 
 def one_request(options: Namespace) -> Request:
     if len(requests := all_requests(options)) > 1:
-        raise Mistake("only S and G take lists: give one agent and one task")
+        raise Mistake("only S, R and G take lists: give one agent and one task")
     return requests[0]
 
 
@@ -57,6 +54,21 @@ def saved_run(options: Namespace, request: Request | None = None) -> tuple[Run, 
 def wrote(files: list[Path], before: str = "", finish: Callable[[], None] | None = None) -> Outcome:
     lines = [before] * bool(before) + [f"Wrote {file}" for file in files]
     return Outcome({"files": [str(file) for file in files]}, "\n".join(lines), finish)
+
+
+def has_window(options: Namespace) -> bool:
+    from memorylab.show import canvas
+
+    return not options.no_show and canvas.available()
+
+
+def written(found: Any, folder: Path, options: Namespace) -> Outcome:
+    """Of a memorylab.show.display.Display. Its figures are shown once its text is printed."""
+    from memorylab.show import canvas
+
+    files = found.save(folder, options.format)
+    finish = canvas.show if has_window(options) else None
+    return wrote(files, found.text and f"{found.text}\n", finish)._replace(figures=dict(found))
 
 
 def graded(run: Run, grade: Grade, folder: Path, began: float) -> Outcome:
@@ -73,14 +85,13 @@ def learn(options: Namespace, more: bool = False) -> Outcome:
     run = options.opened.enter_context(learning.learned(request, options.dir, options.seed, more))
     result = graded(run, run.test(), folder, began)
 
-    from memorylab.show import canvas, plots
+    from memorylab.show import plots
 
-    show = not options.no_show and canvas.available()
     text = f"{result.text}\n\nSaved in {folder} ({result.figures['seconds']:.1f} s)"
     try:
-        pictures = wrote(
-            plots.write_plots([run], folder, show), text, canvas.show if show else None
-        )
+        found = plots.display([run], has_window(options))
+        pictures = written(found, folder, options)
+        pictures = pictures._replace(text=f"{text}\n{pictures.text}")
     except Failure as error:
         why = f"the run is saved, but we {error}: G draws its plots later"
         pictures = wrote([], text, partial(fail, why))
@@ -98,43 +109,27 @@ def evaluate(options: Namespace) -> Outcome:
 
 
 def graph(options: Namespace) -> Outcome:
+    from memorylab.show import plots
+
     requests = all_requests(options)
     if len({request.names.task for request in requests}) > 1:
-        raise Mistake("G overlays agents on one task: give one task, or compare tasks with S")
+        raise Mistake(plots.ONE_TASK)
     runs = [saved_run(options, request)[0] for request in requests]
-    for run in runs:
-        if run.on_other_task or run.regraded:
-            raise Mistake(
-                "G draws a run as it was learned, so it takes no other settings or rules: "
-                "E grades the agent under those"
-            )
-    if any(
-        (run.task_settings(), run.problem.horizon)
-        != (runs[0].task_settings(), runs[0].problem.horizon)
-        for run in runs
-    ):
-        raise Mistake("these agents learned the task with different settings: draw them one by one")
     folder = runs[0].names.folder(options.dir)
-
-    from memorylab.show import canvas, plots
-
-    show = not options.no_show and canvas.available()
-    files = plots.write_plots(runs, folder.parent if runs[1:] else folder, show)
-    return wrote(files, finish=canvas.show if show else None)
+    found = plots.display(runs, has_window(options))
+    return written(found, folder.parent if runs[1:] else folder, options)
 
 
 def anime(options: Namespace) -> Outcome:
     run, folder = saved_run(options)
 
-    from memorylab.show import animation, canvas
+    from memorylab.show import animation
 
-    if not options.no_show and canvas.available():
+    if has_window(options):
         process.say("Space pauses, q quits.")
         animation.show(run, options.episodes, options.seed or 0)
         return wrote([])
-    return wrote(
-        [animation.write_gif(run, options.episodes, options.seed or 0, folder / "anime.gif")]
-    )
+    return wrote(animation.gif(run, options.episodes, options.seed or 0).save(folder))
 
 
 def export(options: Namespace) -> Outcome:
@@ -158,30 +153,48 @@ def export(options: Namespace) -> Outcome:
     return result._replace(text=f"{result.text}\n{note}")
 
 
-def sweep(options: Namespace) -> Outcome:
-    from memorylab.show import canvas
-    from memorylab.studies import summary, sweep
+def probe(options: Namespace) -> Outcome:
+    from memorylab.experiment import probing
 
-    seeds = range(options.seed or 0, (options.seed or 0) + (options.seeds or 10))
-    cells = sweep.plan(all_requests(options), options.vary or [], len(seeds))
-    folder = options.dir / options.world / "sweeps"
-    results = sweep.run_all(cells, seeds, folder, options.jobs, options.cluster)
-    show = not options.no_show and canvas.available()
-    runs_named = [
-        (cell.key, [row["run"] for row in rows]) for cell, rows in zip(cells, results, strict=True)
-    ]
-    files = summary.write(cells, results, folder / sweep.digest(runs_named, seeds), show)
-    runs = [row for rows in results for row in rows]
+    run, folder = saved_run(options)
+    found = probing.probe(run, options.episodes, options.seed or 0, has_window(options))
+    return written(found, folder, options)
+
+
+def many_runs(options: Namespace, world: str, seeds: int, study: Callable[..., Any]) -> Outcome:
+    """S or R. `study` takes the seeds, the pool, and whether figures will be shown."""
+    from memorylab.studies import sweep
+
+    first = options.seed or 0
+    pool = sweep.Pool(options.dir / world / "sweeps", options.jobs, options.cluster)
+    found = study(range(first, first + (options.seeds or seeds)), pool, has_window(options))
+    outcome = written(found, sweep.folder_for(found["runs"], pool), options)
 
     def finish() -> None:
-        if show:
-            canvas.show()
-        if failed := sum(row["error"] is not None for row in runs):
-            raise Failure(f"{failed} of {len(runs)} runs failed: the same command tries them again")
+        if outcome.finish:
+            outcome.finish()
+        sweep.check_all_ended(found["runs"])
 
-    outcome = wrote(files, summary.table(cells, results) + "\n", finish)
-    outcome.figures["runs"] = [{key: row[key] for key in row if key != "curve"} for row in runs]
-    return outcome
+    return outcome._replace(finish=finish)
+
+
+def sweep(options: Namespace) -> Outcome:
+    from memorylab.studies import planning, summary
+
+    axes = planning.axes_of(options.vary or [])
+    lists.check_apart(axes, [pair.partition("=")[0] for pair in options.set])
+    return many_runs(
+        options, options.world, 10, partial(summary.study, all_requests(options), axes)
+    )
+
+
+def report(options: Namespace) -> Outcome:
+    from memorylab.studies import card
+
+    agents, kinds = config.split_list(options.agents), config.split_list(options.tasks)
+    preset = options.preset if options.world == card.WORLD else None
+    study = partial(card.report, agents, kinds, options.given, preset=preset)
+    return many_runs(options, card.WORLD, card.SEEDS, study)
 
 
 COMMANDS: dict[str, Callable[[Namespace], Outcome]] = {
@@ -192,6 +205,8 @@ COMMANDS: dict[str, Callable[[Namespace], Outcome]] = {
     "eval": evaluate,
     "sweep": sweep,
     "export": export,
+    "probe": probe,
+    "report": report,
 }
 
 

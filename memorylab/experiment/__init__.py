@@ -35,6 +35,11 @@ def forget_earlier_calls(agent: str) -> None:
         gradients.compiled.cache_clear()
 
 
+def preset_of(world: str | None) -> Preset | None:
+    """That of sim_<world>.py, so that a task gets the same settings however it is asked for."""
+    return getattr(world and catalog.find_module(f"sim_{world}"), "preset", None)
+
+
 def name(world: str, task: str, agent: str) -> Names:
     agent = choose("agent", agent, catalog.agent_names())
     return Names(world, catalog.task_name(world, task), agent)

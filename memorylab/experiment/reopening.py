@@ -1,15 +1,18 @@
 """Opens a saved run, and checks what a request would change in it."""
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
 from memorylab import catalog
 from core import Saved
-from memorylab.experiment import Request, rules_of, sort_settings
+from memorylab.experiment import OWN_WORLD, Request, rules_of, sort_settings
 from memorylab.experiment.building import changes_from, identity_of, make_agent, opening
 from memorylab.settings import config, fact
-from memorylab.settings.errors import Mistake
+from memorylab.settings.errors import Mistake, choose
 from memorylab.tasks import identity
 from memorylab.tasks.outside.task import GymTask
 from memorylab.tasks.pomdp.world import PomdpFile
@@ -45,18 +48,67 @@ def check_changes(old: Any, new: Any, keys: Mapping[str, Any], learning: bool) -
     return before
 
 
+def names_in(saved: Saved, folder: Path) -> Names:
+    with storage.intact(folder):
+        return Names(*(saved[key].strip() for key in Names._fields))
+
+
+def require_imported(folder: Path, what: str, name: str, module: str) -> None:
+    """A run is data, so a name in it is never imported."""
+    if module not in sys.modules:
+        raise Mistake(
+            f"{folder} needs the {what} {name!r}: if you trust its module, import it first"
+        )
+
+
+def read_trusted(folder: Path) -> Saved:
+    """A checkpoint whose agent is ours, or already imported."""
+    if not (folder / storage.CHECKPOINT).is_file():
+        raise Mistake(
+            f"there is no saved run in {folder}: give the folder that holds {storage.CHECKPOINT}"
+        )
+    saved = storage.read(folder)
+    if (agent := names_in(saved, folder).agent) not in catalog.AGENTS:
+        require_imported(folder, "agent", agent, f"agt_{agent}")
+    return saved
+
+
+def open_folder(folder: Path) -> Run:
+    """The run in any folder, with the task that it names."""
+    saved, task = read_trusted(folder), None
+    world, name, _ = names = names_in(saved, folder)
+    package, _, plain = name.rpartition(":")
+    if world == catalog.GYM and package:
+        require_imported(folder, "task", name, package)
+    elif world not in (*catalog.WORLDS, catalog.GYM, OWN_WORLD):
+        require_imported(folder, "world", world, f"env_{world}")
+    if world == OWN_WORLD or (world == catalog.GYM and plain not in gymnasium.registry):
+        raise Mistake(f"{folder} learned a task that has no name: give what train returned")
+    if world == catalog.POMDP and catalog.is_path(name):
+        with storage.intact(folder):
+            task = PomdpFile(text=saved["task_settings"]["text"])
+    elif world != catalog.GYM:
+        choose("task", name, catalog.tasks(world))
+    return rebuild(Request(names, {}, None, task), saved, folder, learning=False, best=False)
+
+
 def open_run(request: Request, root: Path, *, learning: bool = False, best: bool = False) -> Run:
+    names = request.names
+    saved = storage.read(folder := require_saved(names, root))
+    found = names_in(saved, folder)
+    if (found.agent, found.task) != (names.agent, names.task):
+        raise Mistake(
+            f"{folder} holds a run of {found.agent!r} on {found.task!r}, not of {names.agent} "
+            f"on {names.task}: move it back to {found.folder(root)}"
+        )
+    return rebuild(request, saved, folder, learning, best)
+
+
+def rebuild(request: Request, saved: Saved, folder: Path, learning: bool, best: bool) -> Run:
     """The saved run, with the request's settings on top of its own."""
     names, named, kind = request.names, rules_of(request), catalog.agent_class(request.names.agent)
-    saved = storage.read(folder := require_saved(names, root))
     for_task, for_agent = sort_settings(request)
     with storage.intact(folder):
-        found = Names(*(saved[key] for key in Names._fields))
-        if (found.agent, found.task) != (names.agent, names.task):
-            raise Mistake(
-                f"{folder} holds a run of {found.agent!r} on {found.task!r}, not of {names.agent} "
-                f"on {names.task}: move it back to {found.folder(root)}"
-            )
         spaces, seed, horizon = Spaces(**saved["spaces"]), int(saved["seed"]), int(saved["horizon"])
         own, of_task = saved["settings"] | {"watch": False}, dict(saved["task_settings"])
     old, old_env = config.restore(kind.Settings, own, folder), None
@@ -101,7 +153,7 @@ def open_run(request: Request, root: Path, *, learning: bool = False, best: bool
     if learning and before:
         run.changes.append({"steps": run.steps, "before": before})
         if any(fact(kind.Settings, key, "objective") for key in before):
-            run.best = None
+            run.best = run.rank = None
     return run
 
 

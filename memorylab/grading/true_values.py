@@ -105,8 +105,9 @@ def walks_of(env: Env, gamma: float) -> list[Walk]:
     if given := env.walks():
         return [given_walk(env, graph, *walk) for walk in given[:WHOLE_GRAPH]]
     if graph.size <= WHOLE_GRAPH and graph.deadline_reward is None and graph.expanded == graph.size:
-        order = np.lexsort(env.observe(graph.states).reshape(graph.size, -1).T[::-1])
-        return [shortest_walk(graph, node) for node in order.tolist()]
+        looks, order = np.unique(env.observe(graph.states), axis=0, return_index=True)
+        if len(looks) == graph.size:  # or a reader could not tell the rows apart
+            return [shortest_walk(graph, node) for node in order.tolist()]
     if env.horizon > LONGEST_PLAY or (q := true_q(env, gamma, None)) is None:
         return []
     return [best_walk(graph, root, q) for root in range(min(graph.within[0], MOST_PLAYS))]

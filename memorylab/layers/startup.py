@@ -71,7 +71,7 @@ def explain(error: Exception) -> str:
             f"cannot be imported ({type(cause).__name__}: {line}): "
             "install MemoryLab again in a new venv, which picks versions that fit"
         )
-    return f"networks learn with TensorFlow, which {why}. The agents q and sarsa work without it"
+    return f"networks learn with TensorFlow, which {why}. q, sarsa and cem work without it"
 
 
 @cache

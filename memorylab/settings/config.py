@@ -9,7 +9,9 @@ import shlex
 import subprocess
 import tomllib
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,6 +21,8 @@ from core import Settings
 from memorylab.settings.errors import Mistake, choose
 
 MAX_FILE_BYTES = 2**20
+COUNTS = {"episodes": 100_000, "seeds": 10_000, "jobs": 256}  # the most that each may be
+FORMATS = ("png", "svg", "pdf")  # of figures
 Model = TypeVar("Model", bound=Settings)
 
 # memoryRL's names for our settings.
@@ -134,13 +138,20 @@ def read(path: Path) -> dict[str, Any]:
         place = re.search(r"line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else text.rpartition("\n")[2]
         raise Mistake(f"{path}: {error}: {line.strip()!r}: {mend(line, error)}") from error
-    keys = [key_of(key) for key in table]
-    for key, value in zip(keys, table.values(), strict=True):
-        if isinstance(value, dict):
-            raise Mistake(f"{path}: settings have no sections: remove [{key}]")
-        if keys.count(key) > 1:
-            raise Mistake(f"{path} gives {key} twice: keep one")
-    return tidy(table.items())
+    pairs = list(flattened(table))
+    keys = Counter(key_of(key) for key, _ in pairs)
+    for key in [key for key in keys if keys[key] > 1]:
+        raise Mistake(f"{path} gives {key} twice: keep one")
+    return tidy(pairs)
+
+
+def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """`layers` in the section [gru] is `gru.layers`."""
+    for key, value in table.items():
+        if isinstance(value, dict) and key != "args":
+            yield from flattened(value, f"{prefix}{plain(key)}.")
+        else:
+            yield prefix + key, value
 
 
 def mend(line: str, error: tomllib.TOMLDecodeError) -> str:
@@ -199,6 +210,20 @@ def restore(model: type[Model], values: Mapping[str, Any], folder: Path) -> Mode
         raise Mistake(
             f"{model.__name__} does not take the settings in {folder}: {error}"
         ) from error
+
+
+def check_counts(**counts: Any) -> None:
+    for name, value in counts.items():
+        if value is not None and not (
+            isinstance(value, Integral) and 1 <= int(value) <= COUNTS[name]
+        ):
+            raise Mistake(
+                f"--{name} {value} is out of range: the limits are 1 and {COUNTS[name]:,}"
+            )
+
+
+def split_list(text: str) -> list[str]:
+    return text.strip(", ").split(",")
 
 
 def checked_seed(seed: Any) -> int | None:

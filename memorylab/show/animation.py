@@ -1,10 +1,9 @@
 """An agent at play: in a window, as a GIF, or live while it learns."""
 
+import io
 import itertools
 import sys
 from collections.abc import Iterator
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,9 @@ from memorylab.acting import policies
 from memorylab.acting.rollout import Rollout
 from memorylab.settings.errors import Mistake
 from memorylab.show import canvas
+from memorylab.show.display import Display
 from memorylab.show.scene import MOST_UNITS, SIZE, Moment, Scene
-from memorylab.tasks.chance import Belief
-from memorylab.training import storage
+from memorylab.tasks.chance import first_beliefs
 from memorylab.training.callbacks import Callback
 from memorylab.training.run import Run
 
@@ -33,12 +32,6 @@ def moment(rollout: Rollout, episode: int, memories: list[Array]) -> Moment:
     return Moment(world, view, episode, step, earned, q, action, memories)
 
 
-def first_belief(run: Run, copies: Any) -> Belief | None:
-    env = run.problem.env
-    starts = env.starts() if env and env.unknown() and run.settings.action_repeat == 1 else None
-    return Belief(env, starts, copies.state) if env and starts else None
-
-
 def moments(run: Run, episodes: int, seed: int, hurried: bool) -> Iterator[tuple[Moment, int]]:
     """Test episodes, with the milliseconds for which to show each moment."""
     rng, horizon = np.random.default_rng([seed, 2**42]), run.problem.horizon
@@ -46,7 +39,7 @@ def moments(run: Run, episodes: int, seed: int, hurried: bool) -> Iterator[tuple
     pause = 450 if horizon <= 100 else 80
     for episode in range(1, episodes + 1):
         rollout, memories = Rollout(copies, run.agent, policies.test_player(run.agent, rng)), []
-        belief = first_belief(run, copies)
+        belief = next(iter(first_beliefs(run.problem.env, run.agent, copies, 1)), None)
         while rollout.playing[0]:
             memories.append(rollout.memory[0, :MOST_UNITS].copy())
             step = len(memories) - 1
@@ -81,7 +74,7 @@ def frames(run: Run, episodes: int, seed: int) -> Iterator[Image.Image]:
         yield frame
 
 
-def write_gif(run: Run, episodes: int | None, seed: int, path: Path) -> Path:
+def gif(run: Run, episodes: int | None, seed: int) -> Display:
     with canvas.styled():
         endless = frames(run, episodes or (4 if run.problem.horizon <= 100 else 1), seed)
         first, *rest = itertools.islice(endless, MOST_FRAMES)
@@ -95,7 +88,8 @@ def write_gif(run: Run, episodes: int | None, seed: int, path: Path) -> Path:
         "loop": 0,
         "optimize": False,
     }
-    return storage.write(path, partial(first.save, format="GIF", **options))
+    first.save(written := io.BytesIO(), format="GIF", **options)
+    return Display("", {}, {"anime.gif": written.getvalue()})
 
 
 class Window:

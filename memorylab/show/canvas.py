@@ -1,13 +1,17 @@
 """Figures, in a window or only in memory, and the look that they share."""
 
+import math
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
+from memorylab.settings.config import FORMATS
+from memorylab.settings.errors import choose
 from memorylab.training import storage
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -23,6 +27,7 @@ STYLE: dict[Any, Any] = {
     "legend.frameon": False,
     "legend.fontsize": 9,
     "text.parse_math": False,  # a $ in a user's name is a $
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
 }
 styled = partial(matplotlib.rc_context, STYLE)
 
@@ -45,8 +50,40 @@ def figure(size: tuple[float, float], shown: bool = False, title: str = "MemoryL
     return made
 
 
+def panels(
+    n: int, shown: bool, title: str, height: float = 3.2, sharey: bool = False
+) -> tuple[Figure, list[Axes]]:
+    """n panels in rows of up to three, or of more if there are many."""
+    columns = 2 if n == 4 else min(n, max(3, math.ceil(n**0.5)))
+    rows = math.ceil(n / columns)
+    made = figure((max(4.2 * columns, 7), height * rows + 0.9), shown, title.partition(":")[0])
+    made.set_layout_engine("constrained")
+    made.suptitle(title, wrap=True)
+    every = made.subplots(rows, columns, squeeze=False, sharey=sharey).ravel().tolist()
+    for spare in every[n:]:
+        spare.remove()
+    return made, every[:n]
+
+
+def legend_below(picture: Figure) -> None:
+    """One for all panels."""
+    pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in picture.axes)
+    handles = {label: handle for panel in pairs for handle, label in panel}
+    columns = max(2, int(8 * picture.get_figwidth() / (6 + max(map(len, handles), default=0))))
+    picture.legend(handles.values(), handles, loc="outside lower center", ncols=columns)
+
+
+def checked_format(word: str) -> str:
+    return choose("format", word, FORMATS)
+
+
+def draw(picture: Figure, format: str, file: IO[bytes]) -> None:
+    with styled():
+        picture.savefig(file, format=format, dpi=100)
+
+
 def save(picture: Figure, path: Path) -> Path:
-    return storage.write(path, partial(picture.savefig, format="png", dpi=100))
+    return storage.write(path, partial(draw, picture, path.suffix[1:]))
 
 
 def show() -> None:

@@ -1,6 +1,7 @@
 """Draws a `core.Picture`."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -13,15 +14,16 @@ from matplotlib.text import Text
 from PIL import Image, ImageDraw
 
 from core import Array, Picture
-from memorylab.show.canvas import BLUE, INK, ORANGE
+from memorylab.show.canvas import BLUE, GREY, INK, ORANGE
 
 FLOOR = "#ECE9E1"
 TILES = {" ": "#FFFFFF", "#": "#4D4D4D", "X": "#F0B597", "~": "#A9D9F4"}  # the rest are floor
 STAR = np.array(Path.unit_regular_star(5, 0.45).vertices) * (0.42, -0.42)
 DISC = np.array(Path.unit_regular_polygon(24).vertices) * 0.28
 ARROWHEAD = np.array([(0, -0.36), (0.3, 0.3), (0, 0.14), (-0.3, 0.3)])
+STARS = {"G": (ORANGE, ORANGE), "g": (FLOOR, ORANGE), "v": (GREY, GREY)}  # fill and edge
 STYLE = {  # the same look, for the web page
-    **{"floor": FLOOR, "tiles": TILES, "goal": ORANGE, "robot": BLUE},
+    **{"floor": FLOOR, "tiles": TILES, "stars": STARS, "robot": BLUE},
     **{"star": STAR.round(3), "disc": DISC.round(3), "arrowhead": ARROWHEAD},
 }
 IMAGE_SIDE = 320  # pixels, roughly, of an rgb_array
@@ -39,10 +41,10 @@ def colours(picture: Picture) -> Array:
 def shapes(picture: Picture) -> list[tuple[Array, str, str]]:
     """The outline, fill and edge colour of each goal and of the robot."""
     found = [
-        (STAR + np.array([x, y]), ORANGE if tile == "G" else FLOOR, ORANGE)
+        (STAR + np.array([x, y]), *STARS[tile])
         for y, row in enumerate(picture.tiles)
         for x, tile in enumerate(row)
-        if tile in "Gg"
+        if tile in STARS
     ]
     if picture.robot is not None:
         turn = np.linalg.matrix_power(np.array([(0, 1), (-1, 0)]), picture.heading or 0)
@@ -91,6 +93,15 @@ class Board:
         for x, y, text in picture.labels:
             place, size = label_place(picture, x, y), 10 if width < 9 else 7
             self.pieces.append(self.axes.text(*place, text, ha="center", va="center", size=size))
+        if picture.caption:  # under the tiles and their labels, or alone in the middle
+            blank, labelled = not "".join(picture.tiles).strip(), picture.robot and picture.labels
+            y = 0 if blank else bottom + 0.6 * bool(labelled)
+            style: Any = {"textcoords": "offset points", "ha": "center", "va": "top", "size": 10}
+            place = (left + right) / 2, y
+            note = self.axes.annotate(
+                picture.caption, place, (0, -3), annotation_clip=False, **style
+            )
+            self.pieces.append(note)
 
 
 def to_pixels(picture: Picture) -> Array:
@@ -98,13 +109,17 @@ def to_pixels(picture: Picture) -> Array:
     tiles = colours(picture)
     side = max(IMAGE_SIDE // max(tiles.shape[:2]), 4)
     pixels = np.pad(
-        tiles.repeat(side, 0).repeat(side, 1), ((0, side // 2), (0, 0), (0, 0)), constant_values=255
+        tiles.repeat(side, 0).repeat(side, 1),
+        ((0, side // 2 + 16), (0, 0), (0, 0)),
+        constant_values=255,
     )
     pixels[::side] = pixels[:, ::side] = 255
     image = Image.fromarray(pixels)
     pen = ImageDraw.Draw(image)
     for outline, fill, edge in shapes(picture):
         pen.polygon(((outline + 0.5) * side).ravel().tolist(), fill, edge)
+    if picture.caption:
+        pen.text((image.width / 2, image.height - 8), picture.caption, INK, anchor="mm")
     for x, y, text in picture.labels:
         at_x, at_y = label_place(picture, x, y)
         pen.text(((at_x + 0.5) * side, (at_y + 0.5) * side), text, INK, anchor="mm", align="center")

@@ -1,106 +1,26 @@
 """X: a static folder with the agent, a record of its world, and a page that plays both."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from core import Array, apply_rules, count, take
+from core import Array
 from memorylab.deep.networked import Networked
-from memorylab.grading.beliefs import Graph, TooLarge, explore
 from memorylab.layers import tfjs_net
 from memorylab.settings.errors import Mistake
-from memorylab.show import drawing
+from memorylab.show import drawing, verdict
+from memorylab.show.page_world import as_json, sample_world
 from memorylab.table import TableAgent
-from memorylab.tasks import chance
-from memorylab.tasks.problem import Exam
 from memorylab.tasks.spaces import Spaces
-from memorylab.tasks.states import fingerprints, join, state_fingerprints
-from memorylab.tasks.world_task import WorldTask, exam_starts
+from memorylab.tasks.states import fingerprints
+from memorylab.tasks.world_task import WorldTask
 from memorylab.training import storage
 from memorylab.training.run import Run
 
 PAGE = Path(__file__).with_name("web")
-WORLD_BYTES = 1_500_000
 TABLE_BYTES = 1_200_000
 MOST_TABLE_NUMBERS = 10_000_000  # a browser reads the whole table at once
-MOST_NODES = 40_000
-MOST_LAYOUTS = 200
-
-
-def as_json(content: Any) -> bytes:
-    return json.dumps(content, separators=(",", ":"), default=np.ndarray.tolist).encode()
-
-
-def record(world: WorldTask, graph: Graph) -> dict[str, Any]:
-    """A graph of single states as tables, so that the page needs none of the world's rules."""
-    env, pool = world.env, dict[bytes, int]()
-
-    def pooled(part: Any) -> int:
-        """States share most of their looks, so each distinct piece is written once."""
-        return pool.setdefault(as_json(part), len(pool))
-
-    # The graph drops the state in which an episode ends, but the page shows it.
-    node, action = np.divmod(np.arange(graph.expanded * graph.actions), graph.actions)
-    move, luck, odds = chance.outcomes(env, take(graph.states, node), action)
-    after, reward, ended = apply_rules(env, take(graph.states, node[move]), action[move], luck)
-    keys, known = state_fingerprints(after), state_fingerprints(graph.states)
-    order = np.argsort(known)
-    child = order.take(np.searchsorted(known[order], keys), mode="clip")
-    _, distinct, which = np.unique(keys[ended], return_index=True, return_inverse=True)
-    states = join([graph.states, take(take(after, ended), distinct)])
-    child[ended], final = graph.size + which, env.deadline_reward(after)
-
-    seen = env.observe(states)
-    _, samples, look = np.unique(fingerprints(seen), return_index=True, return_inverse=True)
-    pictures = [[*map(pooled, env.picture(take(states, node)))] for node in range(len(seen))]
-    views = [[*map(pooled, env.view(seen[sample]))] for sample in samples]
-    observations = world.flatten(seen[samples])
-    digits = observations.dtype.kind == "i" and 0 <= observations.min() <= observations.max() <= 9
-    rewards, finals = (
-        None if paid is None else [*map(pooled, np.broadcast_to(paid, len(move)).tolist())]
-        for paid in (reward, final)
-    )
-    listed = env.starts()
-    whole = listed is not None and count(listed) == len(graph.roots)
-    # With chance a move has several outcomes, which follow each other in `next` and the rewards.
-    firsts = np.searchsorted(move, range(len(node) + 1))
-    return {
-        **({} if luck is None else {"firstOutcome": firsts, "chances": odds.round(7)}),
-        "startChances": env.start_chances() if whole else None,
-        "starts": graph.roots,
-        "next": child,
-        "firstEnding": graph.size,
-        "rewards": rewards,
-        "deadlineRewards": finals,
-        "pictures": pictures,
-        "look": look,
-        "views": views,
-        "observations": ["".join(map(str, row)) for row in observations.tolist()]
-        if digits
-        else observations,
-        "pieces": {piece: graph.states[piece][graph.roots] for piece in env.pieces},
-        "pool": [json.loads(part) for part in pool],
-    }
-
-
-def sample_world(world: WorldTask, seed: int) -> tuple[bytes, Array] | None:
-    """The record of all starts, or of as many as fit; and the observations that occur in it."""
-    starts = exam_starts(world.env, Exam(MOST_LAYOUTS, "test", seed))
-    order = np.random.default_rng(seed).permutation(count(starts))
-    n = len(order)
-    while n:
-        try:
-            graph = explore(world.env, take(starts, np.sort(order[:n])), True, MOST_NODES)
-        except TooLarge:
-            n //= 2
-            continue
-        text = as_json(record(world, graph))
-        if len(text) <= WORLD_BYTES or n == 1:
-            return text, world.flatten(world.env.observe(graph.states))
-        n = max(1, int(0.9 * n * WORLD_BYTES / len(text)))
-    return None
 
 
 def table_of(agent: TableAgent, met: Array | None) -> tuple[bytes, bool]:
@@ -178,7 +98,7 @@ def write(run: Run, folder: Path, seed: int, library: Path | None) -> tuple[list
     if library and not library.is_file():
         raise Mistake(f"--library {library} is not a file: give the path of a tf.min.js")
     sample = sample_world(run.problem, seed) if isinstance(run.problem, WorldTask) else None
-    files, note = {"agent.json": as_json(about(run))}, ""
+    told, files, note = about(run), dict[str, bytes](), ""
     if isinstance(agent, Networked):
         network, weights = agent.as_one_network()
         model, files[tfjs_net.WEIGHTS_FILE] = tfjs_net.convert(
@@ -189,6 +109,8 @@ def write(run: Run, folder: Path, seed: int, library: Path | None) -> tuple[list
         files["table.json"], cut = table_of(agent, sample and sample[1])
         note = "The table is large, so only the rows that the page can meet are in it.\n" * cut
     if sample:
+        words = run.problem.world.env.words()._asdict()
+        told["words"] = words | {"standing": verdict.for_a_visitor(run.test())}
         files |= {"world.json": sample[0]} | {
             file.name: file.read_bytes() for file in sorted(PAGE.iterdir())
         }
@@ -197,7 +119,8 @@ def write(run: Run, folder: Path, seed: int, library: Path | None) -> tuple[list
         note += f"There is no page, as the task {why}. agent.json describes the inputs."
     if library:
         files["tf.min.js"] = library.read_bytes()
-        files["agent.json"] = as_json(about(run) | {"library": "tf.min.js"})
+        told["library"] = "tf.min.js"
+    files["agent.json"] = as_json(told)
 
     written = [storage.write(folder / name, content) for name, content in files.items()]
     for stale in {"world.json", "tf.min.js", *(file.name for file in PAGE.iterdir())} - set(files):

@@ -1,7 +1,6 @@
 """Learning curves."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
 from memorylab.grading import true_values
+from memorylab.settings.errors import Mistake
 from memorylab.show import canvas, value_maps, verdict
 from memorylab.show.canvas import GREY, INK, RED, colour
+from memorylab.show.display import Display
 from memorylab.training.run import MOST_Q_VALUES, Run
+
+ONE_TASK = "G overlays agents on one task: give one task, or compare tasks with S"
 
 
 def steps_axis(axes: Axes) -> None:
@@ -35,13 +38,13 @@ def draw_q_values(axes: Axes, run: Run, table: true_values.QTable) -> None:
     axes.set(ylabel="Q-value", title="Q-values and the truth")
 
 
-def draw_learning(axes: Axes, run: Run, number: int) -> None:
+def draw_learning(axes: Axes, run: Run, name: str, number: int) -> None:
     """What it earned while it explored, which may be far from what its greedy play earns."""
     rows = [row for row in run.history if row.get("training_return") is not None]
     if rows:
         points = np.array([(row["steps"], row["training_return"]) for row in rows])
         style: Any = {"color": colour(number), "linewidth": 1, "marker": ".", "alpha": 0.6}
-        axes.plot(*points.T, label=f"{run.names.agent}, while learning", **style)
+        axes.plot(*points.T, label=f"{name}, while learning", **style)
 
 
 def fit_to_the_end(axes: Axes) -> None:
@@ -62,7 +65,10 @@ def curves(runs: Sequence[Run], shown: bool) -> Figure:
     panels = 3 if truth.table else 2
     figure = canvas.figure((4.2 * panels, 4.5), shown, "Learning curves")
     figure.subplots_adjust(0.2 / panels, 0.3, 0.98, 0.84, wspace=0.27)
-    figure.suptitle(f"{', '.join(run.names.agent for run in runs)} on {run.label}")
+    names = [each.names.agent for each in runs]
+    if len(set(names)) < len(names):  # from Python, one agent may come several times
+        names = [f"{name} ({number})" for number, name in enumerate(names, 1)]
+    figure.suptitle(f"{', '.join(names)} on {run.label}")
     returns, lengths, *third = figure.subplots(1, panels)
     returns.set(ylabel="return per episode", title="Return")
     lengths.set(ylabel="steps per episode", title="Episode length")
@@ -75,9 +81,9 @@ def curves(runs: Sequence[Run], shown: bool) -> Figure:
         for axes, key in columns + [(axes, "q_error") for axes in third if runs[1:]]:
             points = np.array([(row["steps"], row[key]) for row in rows], float)
             dashes = canvas.DASHES[number % 4]  # so that equal curves do not hide each other
-            axes.plot(*points.T, dashes, color=colour(number), linewidth=2, label=each.names.agent)
+            axes.plot(*points.T, dashes, color=colour(number), linewidth=2, label=names[number])
         if not truth.bounds:  # a file's return is discounted, and that of training is not
-            draw_learning(returns, each, number)
+            draw_learning(returns, each, names[number], number)
 
     if truth.optimum:
         name = "bound" if truth.bound else "optimum"
@@ -103,11 +109,24 @@ def curves(runs: Sequence[Run], shown: bool) -> Figure:
     return figure
 
 
-def write_plots(runs: Sequence[Run], folder: Path, shown: bool) -> list[Path]:
+def check_comparable(runs: Sequence[Run]) -> None:
+    if len({run.names.task for run in runs}) > 1:
+        raise Mistake(ONE_TASK)
+    if any(run.on_other_task or run.regraded for run in runs):
+        raise Mistake(
+            "G draws a run as it was learned, so it takes no other settings or rules: "
+            "E grades the agent under those"
+        )
+    tasks = [(run.task_settings(), run.problem.horizon) for run in runs]
+    if tasks.count(tasks[0]) < len(tasks):
+        raise Mistake("these agents learned the task with different settings: draw them one by one")
+
+
+def display(runs: Sequence[Run], shown: bool = False) -> Display:
+    """The curves, and for a small grid the value map."""
+    check_comparable(runs)
     agents = "+".join(run.names.agent for run in runs)
     names = (agents, f"{agents}.values") if runs[1:] else ("curve", "values")
     with canvas.styled():
-        files = [canvas.save(curves(runs, shown), folder / f"{names[0]}.png")]
-        if figure := value_maps.draw(runs, shown):
-            files.append(canvas.save(figure, folder / f"{names[1]}.png"))
-    return files
+        figures = zip(names, (curves(runs, shown), value_maps.draw(runs, shown)), strict=True)
+        return Display("", {name: figure for name, figure in figures if figure})

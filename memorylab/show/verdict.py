@@ -218,6 +218,22 @@ def solved_lines(run: Run, grade: Grade) -> Lines:
     return {"solved": why}
 
 
+def for_a_visitor(grade: Grade) -> str:
+    """How greedy play compares with the best, with no terms of the field."""
+    number, best = format_for(grade), grade.optimum
+    about = "" if grade.listed else "about "
+    parts = [f"On average this agent earns {about}{number(grade.greedy.earned.mean())}."]
+    if best is None:
+        parts.append("The best possible is not known.")
+    elif grade.bound:
+        parts.append(f"No play averages more than {about}{number(best.earned)}.")
+    else:
+        parts.append(f"The best possible average is {about}{number(best.earned)}.")
+    if grade.solved is not None:
+        parts.append(f"It has {'' if grade.solved else 'not '}solved the task.")
+    return " ".join(parts)
+
+
 def verdict(run: Run, grade: Grade) -> str:
     number = format_for(grade)
     lines = play_lines(run, grade, number) | optimum_lines(run, grade, number)

@@ -1,29 +1,24 @@
-"""A sweep's results as a table, a CSV and plots of the chance of success."""
+"""A sweep's results as text, CSV files and figures."""
 
 import math
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from core import Array
-from memorylab.grading.intervals import chance_interval, mean_interval
-from memorylab.show import canvas
-from memorylab.show.plots import steps_axis
-from memorylab.studies.sweep import FIGURES, Cell, Row
+from memorylab.experiment import Request
+from memorylab.grading.intervals import chance_interval
+from memorylab.settings import config
+from memorylab.show.display import Display, columns
+from memorylab.studies import comparison, figures, planning, sweep
+from memorylab.studies.comparison import Results
+from memorylab.studies.planning import Cell
+from memorylab.studies.sweep import FIGURES, Row
 from memorylab.training import storage
-
-Results = Sequence[Sequence[Row]]  # the runs of each cell
 
 
 def solved(rows: Sequence[Row]) -> int:
     return sum(row["solved"] is True for row in rows)
-
-
-def variation(cell: Cell) -> str:
-    return " ".join(f"{key}={value}" for key, value in cell.varied.items())
 
 
 def table(cells: Sequence[Cell], results: Results) -> str:
@@ -50,7 +45,7 @@ def table(cells: Sequence[Cell], results: Results) -> str:
         best = done[0]["optimal_return"] if done else None
         lines.append([
             cell.names.agent,
-            f"{cell.names.task} {variation(cell)}".strip(),
+            f"{cell.names.task} {config.as_options(cell.varied)}".strip(),
             "unknown" if unknown == len(rows) else tally,
             "{:.2f} to {:.2f}".format(*chance_interval(solved(rows), len(rows))) if judged else "-",
             f"{median:,.0f}" if math.isfinite(median) else "-",
@@ -58,115 +53,67 @@ def table(cells: Sequence[Cell], results: Results) -> str:
             "-" if best is None else f"{'<= ' * done[0]['optimal_is_bound']}{best:.3f}",
             str(len(rows) - len(done)),
         ])  # fmt: skip
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return columns(lines)
 
 
-class Measure:
-    """The share of seeds solved, or the mean return where some task has no notion of solved."""
+def flat(row: Row) -> Row:
+    """With a column for each varied setting. Only text needs the guard against formulas."""
 
-    def __init__(self, results: Results) -> None:
-        self.seeds = len(results[0])
-        self.judged = all(row["solved"] is not None or row["error"] for r in results for row in r)
-        self.name = "Success" if self.judged else "Return"
-        self.method = (
-            f"{self.seeds} seeds, 95% intervals" if self.seeds > 1 or self.judged else "1 seed"
-        )
+    def cell(value: Any) -> Any:
+        text = config.as_options({"": value})[1:]
+        return float(text) if text[:1] == "-" and text[1:].replace(".", "", 1).isdigit() else text
 
-    def at(self, steps: Array, rows: Sequence[Row]) -> Array:
-        """Its value and the ends of its interval: [3, steps]. An ended run stays as it was."""
-        curves = [np.array(row["curve"], float) for row in rows if row["curve"]]
-        held = np.array([c[np.searchsorted(c[:, 0], steps, "right") - 1] for c in curves])
-        held = held.reshape(len(curves), len(steps), 3)  # steps, solved, return
-        if self.judged:
-            wins = (held[..., 1] == 1).sum(0).tolist()
-            ends = {n: chance_interval(n, self.seeds) for n in set(wins)}
-            return np.array([(n / self.seeds, *ends[n]) for n in wins]).reshape(-1, 3).T
-        if not curves:
-            return np.full((3, len(steps)), np.nan)
-        seen = np.concatenate(curves)[:, 2]
-        possible, unknown = [seen.min(), seen.max()], (np.nan, np.nan)
-        samples = held[..., 2].T  # [steps, seeds]
-        return np.array([(s.mean(), *(mean_interval(s, possible) or unknown)) for s in samples]).T
-
-    def label(self, axes: Axes) -> None:
-        axes.set(ylabel="share of seeds solved" if self.judged else "return per episode")
-        axes.set_ylim((-0.03, 1.03) if self.judged else None)
-        axes.grid(axis="y", alpha=0.25)
+    return row | {key: cell(value) for key, value in row["varied"].items()}
 
 
-def by_agent(cells: Sequence[Cell], results: Results) -> dict[str, dict[str, Sequence[Row]]]:
-    """For each agent, the runs of each case: a task, varied values, or both."""
-    several_tasks = len({cell.names.task for cell in cells}) > 1
-    grouped: dict[str, dict[str, Sequence[Row]]] = {}
-    for cell, rows in zip(cells, results, strict=True):
-        task = cell.names.task * (several_tasks or not cell.varied)
-        grouped.setdefault(cell.names.agent, {})[f"{task} {variation(cell)}".strip()] = rows
-    return grouped
+def points(row: Row) -> Iterator[Row]:
+    """Of its curve. The last is the verdict's test, and the others are evaluations on the way."""
+    for number, (steps, solved, earned) in enumerate(row["curve"], 1):
+        score = None
+        if row["score"] is not None:
+            score = (earned - row["random_return"]) / (row["top_return"] - row["random_return"])
+        exam = "test" if number == len(row["curve"]) else "validation"
+        yield row | {
+            "step": steps,
+            "return": earned,
+            "score": score,
+            "solved": solved,
+            "exam": exam,
+        }
 
 
-def against_steps(cells: Sequence[Cell], results: Results, shown: bool) -> Figure:
-    agents, measure = by_agent(cells, results), Measure(results)
-    figure = canvas.figure((4.4 * len(agents) + 2, 4), shown, "Success against steps")
-    figure.set_layout_engine("constrained")
-    figure.suptitle(f"{measure.name} while learning: {measure.method}")
-    panels = figure.subplots(1, len(agents), squeeze=False)[0]
-    for axes, (agent, cases) in zip(panels, agents.items(), strict=True):
-        for number, (case, rows) in enumerate(cases.items()):
-            steps = np.unique([point[0] for row in rows for point in row["curve"]])
-            (value, low, high), colour = measure.at(steps, rows), canvas.colour(number)
-            axes.plot(steps, value, color=colour, label=case)
-            axes.fill_between(steps, low, high, color=colour, alpha=0.12, linewidth=0)
-        axes.set_title(agent)
-        steps_axis(axes)
-        measure.label(axes)
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
-    return figure
-
-
-def against_cases(cells: Sequence[Cell], results: Results, shown: bool) -> Figure:
-    agents, varied = by_agent(cells, results), list(cells[0].varied)
-    cases, measure = list(next(iter(agents.values()))), Measure(results)
-    figure = canvas.figure((min(max(6.5, 0.9 * len(cases) + 2), 20), 4), shown, "Success")
-    figure.set_layout_engine("constrained")
-    axes = figure.subplots()
-    one_setting = len(varied) == 1 and len({cell.names.task for cell in cells}) == 1
-    for number, (agent, runs) in enumerate(agents.items()):
-        value, *ends = np.hstack([measure.at(np.array([np.inf]), rows) for rows in runs.values()])
-        beside = np.arange(len(cases)) + 0.08 * (number - (len(agents) - 1) / 2)
-        errors, colour = np.abs(np.array(ends) - value), canvas.colour(number)
-        axes.errorbar(beside, value, errors, fmt="o-", color=colour, capsize=3, label=agent)
-    labels = [case.partition("=")[2] if one_setting else case.replace(" ", "\n") for case in cases]
-    axes.set_xticks(range(len(cases)), labels)
-    where = f" on {cells[0].names.task}" * one_setting
-    title = f"{measure.name} at the end{where}: {measure.method}"
-    axes.set(
-        xlabel=varied[0] if one_setting else "task", title=title, xlim=(-0.5, len(cases) - 0.5)
-    )
-    measure.label(axes)
-    figure.legend(loc="outside right center")
-    return figure
-
-
-def write(cells: Sequence[Cell], results: Results, folder: Path, shown: bool) -> list[Path]:
-    def number_or_text(value: str) -> float | str:
-        """Only text needs the guard against spreadsheet formulas."""
-        return (
-            float(value)
-            if value.startswith("-") and value[1:].replace(".", "", 1).isdigit()
-            else value
-        )
-
-    rows = [
-        row | {key: number_or_text(value) for key, value in row["varied"].items()}
-        for runs in results
-        for row in runs
+def csv_files(rows: Sequence[Row]) -> dict[str, bytes]:
+    rows = [flat(row) for row in rows]
+    which = [
+        "agent",
+        "task",
+        *comparison.distinct(key for row in rows for key in row["varied"]),
+        "seed",
     ]
-    columns = dict.fromkeys(["agent", "task", *cells[0].varied, "seed", *FIGURES, "error"])
-    files = [storage.write(folder / "runs.csv", storage.as_csv(list(columns), rows))]
-    with canvas.styled():
-        files.append(
-            canvas.save(against_steps(cells, results, shown), folder / "success_by_steps.png")
-        )
-        files.append(canvas.save(against_cases(cells, results, shown), folder / "success.png"))
-    return files
+    curves = (point for row in rows for point in points(row))
+    return {
+        "runs.csv": storage.as_csv(comparison.distinct([*which, *FIGURES, "error"]), rows),
+        "curves.csv": storage.as_csv([*which, "step", "return", "score", "solved", "exam"], curves),
+    }
+
+
+def without_curves(rows: Sequence[Row]) -> list[Row]:
+    return [{key: row[key] for key in row if key != "curve"} for row in rows]
+
+
+def study(
+    requests: Sequence[Request], axes: planning.Axes, seeds: range, pool: sweep.Pool, shown: bool
+) -> Display:
+    """S: makes the runs that are not kept yet, and sums them all up."""
+    cells = planning.plan(requests, axes, len(seeds))
+    results = sweep.run_all(cells, seeds, pool)
+    found, rows = comparison.Comparison(cells, results), [row for own in results for row in own]
+    text = "\n\n".join([table(cells, results), *found.text(), *comparison.differences_text(cells)])
+    return Display(
+        text,
+        figures.draw(cells, results, found, shown),
+        csv_files(rows) | {"summary.txt": f"{text}\n".encode()},
+        runs=without_curves(rows),
+        differences=comparison.differences(cells),
+        **found.figures(),
+    )

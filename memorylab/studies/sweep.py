@@ -1,69 +1,38 @@
 """A sweep: many seeds of many cells, each run kept as soon as it is done."""
 
 import contextlib
-import hashlib
 import io
-import itertools
 import json
-import math
-import re
 import sys
 import time
 import traceback
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
-import gymnasium
-import numpy as np
 from tqdm import tqdm
 
 from memorylab import catalog
 from memorylab.experiment import Request, building, learning
-from memorylab.settings import config
+from memorylab.grading import baseline
+from memorylab.grading.grade import Grade
 from memorylab.settings.errors import Failure, Mistake, Unavailable
 from memorylab.show import verdict
 from memorylab.studies import sources, workers
+from memorylab.studies.planning import Cell, digest, key_of
 from memorylab.tasks.identity import layers_of
 from memorylab.tasks.outside.task import GymTask
+from memorylab.tasks.problem import Exam
 from memorylab.training import storage
-from memorylab.training.run import Names, Run
+from memorylab.training.run import Run
 from memorylab.training.trainer import Trainer
 
-MAX_RUNS = 10_000
 RESULT = "result.json"
 FIGURES = ("solved_at", "solved", "return", "episode_steps", "optimal_return", "q_error")
-FIGURES += ("steps", "seconds", "run")  # type: ignore[assignment]
+FIGURES += ("random_return", "score", "steps", "seconds", "run")  # type: ignore[assignment]
 Row = dict[str, Any]
-
-
-class Cell(NamedTuple):
-    """An agent, a task and their settings: all of a run but its seed. It is plain data."""
-
-    names: Names
-    given: dict[str, Any]
-    settings: dict[str, Any]  # all of the agent's, so that a worker needs no preset
-    varied: dict[str, str]
-    key: str  # changes with any setting that the result depends on
-    task: Any = None  # the rules, if they came from a file
-
-    def folder(self, root: Path) -> Path:
-        return root / f"{self.names.agent}-{quote(self.names.task, safe='')}-{self.key}"
-
-
-def digest(*things: Any) -> str:
-    return hashlib.sha256(repr(things).encode()).hexdigest()[:12]
-
-
-def key_of(run: Run, request: Request) -> str:
-    steps, rest = learning.take_budget(request)
-    budget = steps, learning.stops_early(run, steps, rest.given)
-    problem, versions = run.problem, (gymnasium.__version__, np.__version__)
-    task = run.task_settings(), problem.horizon, problem.threshold
-    settings = run.settings.replace()  # checks the defaults too, so that 1 is 1.0 on both sides
-    return digest(run.names, settings.model_dump(), task, budget, versions)
 
 
 def packages_of(run: Run) -> set[str]:
@@ -75,40 +44,13 @@ def packages_of(run: Run) -> set[str]:
     return packages - {"gymnasium", "pydantic", *sys.stdlib_module_names}
 
 
-def axes_of(vary: Sequence[str]) -> dict[str, list[str]]:
-    """The values of each varied setting. One that is named twice gets those of both."""
-    axes: dict[str, list[str]] = {}
-    for typed, text in (config.split_pair(pair, "--vary") for pair in vary):
-        key = config.key_of(typed)
-        # Commas inside brackets belong to one value: layers=[64,64],[128]
-        values = [value.strip() for value in re.split(r",(?![^\[(]*[\])])", text) if value.strip()]
-        if not values:
-            raise Mistake(f"--vary {key} has no values: write --vary {key}=A,B,C")
-        if key == "seed":
-            raise Mistake("every sweep varies the seed: give --seed and --seeds")
-        axes[key] = list(dict.fromkeys([*axes.get(key, ()), *values]))
-    return axes
-
-
-def plan(requests: Sequence[Request], vary: Sequence[str], seeds: int) -> list[Cell]:
-    """Every cell, checked here so that a mistake costs no training."""
-    axes = axes_of(vary)
-    runs = len(requests) * seeds * math.prod(map(len, axes.values()))
-    if runs > MAX_RUNS:
-        raise Mistake(f"this sweep has {runs:,} runs, and the limit is {MAX_RUNS:,}: split it")
-    cells: dict[str, Cell] = {}
-    for base, chosen in itertools.product(requests, itertools.product(*axes.values())):
-        varied = dict(zip(axes, chosen, strict=True))
-        given = {**base.given, **config.tidy(varied.items())}
-        request = base._replace(given=given)
-        run = building.new_run(learning.take_budget(request)[1], 0)
-        run.problem.close()
-        settings = run.settings
-        if settings.watch or settings.tensorboard or settings.log in ("interval", "episode"):
-            raise Mistake("watch, log and tensorboard follow a single run: use them with L")
-        key = key_of(run, request)  # the same for 0.5 and 0.50, which make one cell
-        cells.setdefault(key, Cell(run.names, given, settings.model_dump(), varied, key, base.task))
-    return list(cells.values())
+def scored(run: Run, grade: Grade) -> Row:
+    """Its return, on a scale from 0 for random play to 1 for the optimum, or else the threshold."""
+    if (top := grade.optimum.earned if grade.optimum else run.problem.threshold) is None:
+        return {}
+    low = baseline.random_return(run.problem, run.agent, Exam(run.settings.test_episodes, "test"))
+    score = (grade.earned - low) / (top - low) if top > low + 1e-9 * abs(low) else None
+    return {"random_return": low, "top_return": top, "score": score}
 
 
 def work(cell: Cell, seed: int, planned: sources.Marks) -> tuple[Row, bytes]:
@@ -128,7 +70,9 @@ def work(cell: Cell, seed: int, planned: sources.Marks) -> tuple[Row, bytes]:
             what = odd[0].replace(":", " ") if odd else "task, NumPy or Gymnasium"
             raise Failure(f"the worker's {what} is not the one that planned the sweep")
         Trainer(run).train(steps, learning.stops_early(run, steps, request.given))
-        figures = verdict.figures(run, run.test(), None, time.perf_counter() - began)
+        grade = run.test()
+        figures = verdict.figures(run, grade, None, time.perf_counter() - began)
+        figures |= scored(run, grade)
     storage.pack(run.saved(), checkpoint := io.BytesIO())
     rows = [*(row for row in run.history if row["steps"] < run.steps), figures]
     curve = [(row["steps"], row["solved"], row["return"]) for row in rows]
@@ -176,48 +120,79 @@ def report(error: BaseException, cell: Cell, seed: int, traced: set[str]) -> Row
     return {"error": cause}
 
 
-def run_all(
-    cells: Sequence[Cell], seeds: range, root: Path, jobs: int | None, cluster: str | None
-) -> list[list[Row]]:
-    """A row for each seed of each cell. Runs that an earlier sweep finished are not made again."""
+class Pool(NamedTuple):
+    """Where runs are kept, and who makes them."""
+
+    root: Path
+    jobs: int | None = None
+    cluster: str | None = None
+
+
+def row_of(cell: Cell, seed: int, result: Row) -> Row:
+    own = {"agent": cell.names.agent, "task": cell.names.task, "seed": seed, "varied": cell.varied}
+    return own | dict.fromkeys(FIGURES) | {"error": None, "curve": []} | result
+
+
+def results(wanted: deque[tuple[Cell, int]], pool: Pool) -> Iterator[tuple[Cell, Row]]:
+    """Each wanted run as it ends. More may be added meanwhile. Kept runs are not made again."""
+    root, jobs, cluster = pool
     if jobs and cluster:
         raise Mistake("--jobs counts local processes: leave it out with --cluster")
-    planned = {
-        f"module:{name}": sources.hash_of(path) for name, path in sources.module_files().items()
-    }
-    present, traced = dict(planned), set[str]()
+    files = sources.module_files()
+    planned = {f"module:{name}": sources.hash_of(path) for name, path in files.items()}
+    present, traced, done = dict(planned), set[str](), 0
+    found, todo = dict[str, dict[int, Row]](), deque[workers.Job]()
+
+    def sort_out() -> Iterator[tuple[Cell, Row]]:
+        nonlocal done
+        while wanted:
+            cell, seed = wanted.popleft()
+            if cell.key not in found:
+                found[cell.key] = kept(cell, root, present)
+            if seed in found[cell.key]:
+                done += 1
+                yield cell, row_of(cell, seed, found[cell.key][seed])
+            else:
+                todo.append((cell, seed, planned))
+
     with storage.locked(root):
-        found = {cell.key: kept(cell, root, present) for cell in cells}
-        todo = [
-            (cell, seed, planned) for cell in cells for seed in seeds if seed not in found[cell.key]
-        ]
-        if done := len(cells) * len(seeds) - len(todo):
+        yield from sort_out()
+        if done:
             print(f"{done} runs are already done, and {len(todo)} are left", file=sys.stderr)
+        bar = tqdm(total=len(todo), unit=" runs", disable=None, leave=False)
         try:
-            with contextlib.closing(workers.finish(work, todo, jobs, cluster)) as ended:
-                for (cell, seed, _), future in tqdm(
-                    ended, total=len(todo), unit=" runs", disable=None, leave=False
-                ):
+            with bar, contextlib.closing(workers.finish(work, todo, jobs, cluster)) as ended:
+                for (cell, seed, _), future in ended:
                     if isinstance(error := future.exception(), Unavailable):
                         raise error
-                    found[cell.key][seed] = (
-                        report(error, cell, seed, traced)
-                        if error
-                        else keep(future, cell, seed, root, present)
-                    )
-                    done += not error
+                    if error:
+                        result = report(error, cell, seed, traced)
+                    else:
+                        result, done = keep(future, cell, seed, root, present), done + 1
+                    yield cell, row_of(cell, seed, result)
+                    waiting = len(todo)
+                    yield from sort_out()
+                    bar.total += len(todo) - waiting
+                    bar.update()
         except KeyboardInterrupt:
             raise KeyboardInterrupt(
                 f"{done} runs are kept: the same command does the rest."
             ) from None
 
-    def row(cell: Cell, seed: int) -> Row:
-        own = {
-            "agent": cell.names.agent,
-            "task": cell.names.task,
-            "seed": seed,
-            "varied": cell.varied,
-        }
-        return own | dict.fromkeys(FIGURES) | {"error": None, "curve": []} | found[cell.key][seed]
 
-    return [[row(cell, seed) for seed in seeds] for cell in cells]
+def run_all(cells: Sequence[Cell], seeds: range, pool: Pool) -> list[list[Row]]:
+    """A row for each seed of each cell."""
+    wanted = deque((cell, seed) for cell in cells for seed in seeds)
+    rows = {(cell.key, row["seed"]): row for cell, row in results(wanted, pool)}
+    return [[rows[cell.key, seed] for seed in seeds] for cell in cells]
+
+
+def folder_for(rows: Sequence[Row], pool: Pool) -> Path:
+    """Where the summary of just these runs goes."""
+    runs = [(row["agent"], row["task"], row["varied"], row["seed"], row["run"]) for row in rows]
+    return pool.root / digest(runs)
+
+
+def check_all_ended(rows: Sequence[Row]) -> None:
+    if failed := sum(row["error"] is not None for row in rows):
+        raise Failure(f"{failed} of {len(rows)} runs failed: the same command tries them again")

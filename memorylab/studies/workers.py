@@ -8,9 +8,10 @@ import signal
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from types import ModuleType
 from typing import Any
 
 from memorylab.settings import process
@@ -61,9 +62,20 @@ def start_worker() -> None:
 
 
 @contextlib.contextmanager
+def without_the_script() -> Iterator[None]:
+    """A new worker runs the main module again. Our commands allow for that; a user's may not."""
+    main = sys.modules["__main__"]
+    if not process.is_ours:
+        sys.modules["__main__"] = ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
+@contextlib.contextmanager
 def local_pool(workers: int) -> Iterator[Pool]:
     others = set(multiprocessing.active_children())
-    vars(sys.modules["__main__"]).setdefault("__spec__", None)  # spawning reads it; %run omits it
     # A process forked after TensorFlow has run would hang.
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), start_worker)
     finished = False
@@ -96,19 +108,26 @@ def cluster_pool(address: str) -> Iterator[Pool]:
 
 
 def finish(
-    work: Callable[..., Any], todo: Sequence[Job], jobs: int | None, cluster: str | None
+    work: Callable[..., Any],
+    waiting: deque[Job],
+    jobs: int | None,
+    cluster: str | None,
+    retry: bool = True,
 ) -> Generator[tuple[Job, Future[Any]], None, None]:
-    """Each call as it ends. Dask repeats a dead worker's calls; for local ones we do that here."""
-    waiting, workers = deque(todo), local_workers(jobs)
+    """Each call as it ends. More may be added to `waiting` meanwhile.
+
+    Dask repeats a dead worker's calls. For local ones we do that here.
+    """
+    workers = local_workers(jobs)
     while waiting:
         running: dict[Future[Any], Job] = {}
         suspects: list[Job] = []
         # Ctrl-C waits its turn: inside the pool's code it could hold a lock.
         signals: list[int] = []
-        opening = cluster_pool(cluster) if cluster else local_pool(min(workers, len(waiting)))
+        opening = cluster_pool(cluster) if cluster else local_pool(workers)
         with opening as (pool, there), process.deferring_signals(signals):
             while running or (waiting and not suspects):
-                with contextlib.suppress(BrokenProcessPool):
+                with contextlib.suppress(BrokenProcessPool), without_the_script():
                     while waiting and (cluster or len(running) < workers):
                         future = pool.submit(call, work, *waiting[0])
                         running[future] = waiting.popleft()
@@ -123,9 +142,9 @@ def finish(
                         "start it again, and the same command does the rest"
                     )
                 for future in done:
-                    if isinstance(future.exception(), BrokenProcessPool) and len(todo) > 1:
+                    if isinstance(future.exception(), BrokenProcessPool) and retry:
                         suspects.append(running.pop(future))
                     else:
                         yield running.pop(future), future
         for suspect in suspects:  # alone, so that only a call which kills its process fails
-            yield from finish(work, [suspect], 1, None)
+            yield from finish(work, deque([suspect]), 1, None, retry=False)

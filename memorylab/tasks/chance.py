@@ -1,8 +1,10 @@
 """A world's `chances`, as one draw for playing and as every outcome for grading."""
 
+from typing import Any
+
 import numpy as np
 
-from core import Array, Env, Rng, State, apply_rules, count, take
+from core import Agent, Array, Env, Rng, State, apply_rules, count, take
 from memorylab.settings.errors import Mistake
 from memorylab.tasks.states import looks, per_world, pooled, state_fingerprints
 
@@ -23,12 +25,17 @@ def odds_of(env: Env, state: State, action: Array) -> Array | None:
     return np.broadcast_to(checked(odds, who), (len(action), odds.shape[-1]))
 
 
+def pick(odds: Array, uniform: Array) -> Array:
+    """The outcome [N] that a number from 0 to 1 stands for in each row of chances."""
+    below = odds.cumsum(1)
+    return (below > uniform[:, None] * below[:, -1:]).argmax(1)
+
+
 def draw(env: Env, state: State, action: Array, rng: Rng) -> Array | None:
     """The luck of each row, or None in a world that has none."""
     if (odds := odds_of(env, state, action)) is None:
         return None
-    below = odds.cumsum(1)
-    return (below > rng.random((len(action), 1)) * below[:, -1:]).argmax(1)
+    return pick(odds, rng.random(len(action)))
 
 
 def outcomes(env: Env, state: State, action: Array) -> tuple[Array, Array | None, Array]:
@@ -81,3 +88,11 @@ class Belief:
         if (unknown := self.env.unknown()) is None:
             return None
         return np.bincount(self.states[unknown[0]], self.weight, len(unknown[1]))
+
+
+def first_beliefs(env: Env | None, agent: Agent, copies: Any, n: int) -> list[Belief]:
+    """For the first n of a world's new episodes, if it has an `unknown` that can be followed."""
+    starts = env.starts() if env and env.unknown() and agent.settings.action_repeat == 1 else None
+    if not (env and starts):
+        return []
+    return [Belief(env, starts, take(copies.state, [row])) for row in range(min(n, copies.size))]

@@ -53,6 +53,12 @@ class Inputs:
             acted[:] = blank if action is None else np.reshape(action, (-1, acted.shape[1]))
         return pushed
 
+    def with_past(self, inputs: Array, others: Array) -> Array:
+        """The newest observation of `inputs`, after the older ones and the action of `others`."""
+        mixed, newest = others.copy(), slice(self.windowed - self.observed, self.windowed)
+        mixed[:, newest] = inputs[:, newest]
+        return mixed
+
     @cached_property
     def columns(self) -> tuple[Array, Array, Array]:
         """For each column that a network reads: its input, whether it is a flag, and for what."""

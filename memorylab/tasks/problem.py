@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from core import Array, Env, Picture, Rng, Saved
+from core import Array, Env, Picture, Rng, Saved, State
 from memorylab.tasks.spaces import Spaces
 
 # Evaluations during training use "validation", and so choose the best agent. Verdicts use "test".
@@ -48,6 +48,14 @@ class Copies(ABC):
     def pictures(self) -> tuple[Picture | Array | None, Picture]:
         """The first copy's world, and what its agent sees."""
 
+    def start(self) -> Any:
+        """What `facts` needs to know of the episodes' start, if it is called there."""
+        return None
+
+    @abstractmethod
+    def facts(self, start: Any, rows: Array) -> State:
+        """What is really so in these copies. It is for the probe, and never for an agent."""
+
     def get_state(self) -> Saved | None:
         """None if episodes under way cannot be saved."""
         return None
@@ -65,6 +73,7 @@ class Problem(ABC):
     own_limit: int | None = None  # where the task itself ends episodes, if it says so
     arguments: dict[str, Any] = {}  # for an outside task's constructor
     single = False  # there is one instance, so an evaluation must wait for an episode's end
+    repeats = True  # the same seed and actions give the same episode
 
     @property
     def world(self) -> Any:

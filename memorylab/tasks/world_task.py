@@ -14,7 +14,7 @@ from memorylab.tasks.identity import digest
 from memorylab.tasks.problem import STREAMS, Copies, Exam, Problem, Purpose
 from memorylab.tasks.spaces import Spaces, describe
 from memorylab.tasks.states import copy, join, per_world, state_bytes, state_fingerprints
-from memorylab.tasks.world_checks import check_step, check_world
+from memorylab.tasks.world_checks import check_state, check_step, check_world
 
 BLOCK_BYTES = 2**18  # starts are drawn in blocks, since a call costs more than a start
 SHARES = 8  # of many layouts, one share is for tests, one for validation and the rest for training
@@ -94,19 +94,21 @@ class WorldCopies(Copies):
             self.state[name] = self.state[name].astype(np.result_type(self.state[name], values))
             self.state[name][rows] = values
 
-    def step(self, state: State, action: Array, time: Array) -> tuple[State, Array, Array, Array]:
-        return self.env.step(state, action, time, chance.draw(self.env, state, action, self.rng))
+    def step(self, rows: Any, action: Array) -> tuple[State, Array, Array, Array]:
+        state, luck = take(self.state, rows), None
+        if (odds := chance.odds_of(self.env, state, action[rows])) is not None:
+            # Every copy draws, so that its luck does not depend on which others still play.
+            luck = chance.pick(odds, self.rng.random(self.size)[rows])
+        return self.env.step(state, action[rows], self.time[rows], luck)
 
     def advance(self, action: Array, rows: Array) -> tuple[Array, Array, Array]:
         if self.checked:
             check_step(self.env, take(self.state, rows), action[rows])
         if rows.all():
-            self.state, reward, terminated, truncated = self.step(self.state, action, self.time)
+            self.state, reward, terminated, truncated = self.step(slice(None), action)
         else:
             reward, terminated, truncated = np.zeros(self.size), *np.zeros((2, self.size), bool)
-            moved, reward[rows], terminated[rows], truncated[rows] = self.step(
-                take(self.state, rows), action[rows], self.time[rows]
-            )
+            moved, reward[rows], terminated[rows], truncated[rows] = self.step(rows, action)
             self.put(rows, moved)
         self.time = self.time + rows
         return reward, terminated, truncated
@@ -120,6 +122,14 @@ class WorldCopies(Copies):
 
     def pictures(self) -> tuple[Picture, Picture]:
         return self.env.picture(take(self.state, 0)), self.env.view(self.observation(0))
+
+    def start(self) -> State:
+        return copy(self.state)
+
+    def facts(self, start: State, rows: Array) -> State:
+        facts = self.env.facts(take(self.state, rows), take(start, rows))
+        check_state(f"{type(self.env).__name__}.facts", facts, len(rows))
+        return {name: values for name, values in facts.items() if values.dtype.kind in "biuf"}
 
     def get_state(self) -> Saved:
         rng = self.rng.bit_generator.state

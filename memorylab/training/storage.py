@@ -158,7 +158,8 @@ def shelve_outputs(folder: Path) -> Path | None:
     Returns the place, if more went there than the plots that L and M draw anew.
     """
     plots = [*folder.glob("curve.*"), *folder.glob("values.*")]
-    others = [path for name in ("anime.gif", "web") if (path := folder / name).exists()]
+    made = "anime.gif", "web", "probe.*", "probe_inside.*"
+    others = [path for pattern in made for path in folder.glob(pattern)]
     others += overlays_of(folder)
     if not plots + others:
         return None
@@ -170,4 +171,5 @@ def shelve_outputs(folder: Path) -> Path | None:
 
 def overlays_of(folder: Path) -> list[Path]:
     """The plots, such as q+gru.png, that show this run beside others."""
-    return [path for path in folder.parent.glob("*+*.png") if folder.name in path.stem.split("+")]
+    plots = (path for path in folder.parent.glob("*+*.*") if path.is_file())
+    return [path for path in plots if folder.name in path.name.partition(".")[0].split("+")]

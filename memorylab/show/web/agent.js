@@ -6,10 +6,15 @@ const LIBRARY = {
   crossOrigin: "anonymous",
 };
 
+// An error whose message is written for the visitor.
+class Trouble extends Error {}
+
 async function fetchJson(name) {
   const response = await fetch(name).catch(() => null);
-  if (!response?.ok) throw new Error(`${name} could not be loaded. Serve the whole folder over HTTP.`);
-  return response.json();
+  if (!response?.ok) throw new Trouble(`${name} could not be loaded. Serve the whole folder over HTTP.`);
+  return response.json().catch(() => {
+    throw new Trouble(`${name} is damaged. Export again.`);
+  });
 }
 
 function loadLibrary(ownCopy) {
@@ -17,7 +22,7 @@ function loadLibrary(ownCopy) {
     const script = Object.assign(document.createElement("script"), ownCopy ? { src: ownCopy } : LIBRARY);
     const mend = "Go online, or export again with --library.";
     script.onload = resolve;
-    script.onerror = () => reject(new Error(`TensorFlow.js could not be loaded. ${mend}`));
+    script.onerror = () => reject(new Trouble(`TensorFlow.js could not be loaded. ${mend}`));
     document.head.append(script);
   });
 }
@@ -32,7 +37,7 @@ async function loadNetwork(about) {
   await loadLibrary(about.library);
   await tf.setBackend("cpu"); // for one small step it beats the GPU, and keeps full precision
   const model = await tf.loadLayersModel(`./${about.model}`).catch(() => {
-    throw new Error("model.json or weights.bin is missing or damaged. Export again.");
+    throw new Trouble("model.json or weights.bin is missing or damaged. Export again.");
   });
   const oneHot = (value, levels) => Array.from({ length: levels }, (_, level) => +(level === value));
   return (inputs, memory) => {

@@ -5,7 +5,7 @@ const ARROW_KEYS = { ArrowUp: "up", ArrowDown: "down", ArrowLeft: "left", ArrowR
 
 class Game {
   constructor(about, record, agent) {
-    Object.assign(this, { about, record, agent, range: { low: 0, high: 1 }, timer: null });
+    Object.assign(this, { about, record, agent, timer: null });
     this.pieces = Object.keys(record.pieces);
     about.actions.forEach((name, action) => {
       const row = $("values").appendChild(element("div", "", "value"));
@@ -23,13 +23,34 @@ class Game {
     $("world").onclick = (event) => this.place(Number(event.target.dataset.cell));
     document.onkeydown = (event) => {
       const action = about.arrows[ARROW_KEYS[event.key]];
-      if (action === undefined) return;
+      if (action === undefined || event.altKey || event.ctrlKey || event.metaKey) return;
       event.preventDefault();
       this.takeOver(action);
     };
-    $("memory").hidden = !about.memory;
-    $("memory-note").textContent = about.memory ? "steps →; blue below 0, red above" : "It has none.";
+    window.onresize = () => {
+      $("world").style.minHeight = $("view").style.minHeight = "";
+      this.draw();
+    };
     this.begin();
+    this.explain();
+  }
+
+  explain() {
+    const { words, memory, output, style, window: latest } = this.about;
+    for (const part of ["task", "standing", "sees", "pays"]) $(part).textContent = words[part];
+    drawLegend($("legend"), this.record.legend, this.episode.picture(), style);
+    const bar = output === "scores" ? "its score for an action" : "an action's Q-value: what it expects to earn from there";
+    $("values-note").textContent = `Each bar is ${bar}. It takes the highest. Tap an action to play yourself.`;
+    $("remember").textContent = words.remember && `What must be remembered? ${words.remember}`;
+    $("chart").hidden = !memory;
+    const units = this.agent.memories[0].length;
+    $("last-unit").textContent = `unit ${units}`;
+    const some = units < memory ? `the first ${units} of the ${memory}` : "the";
+    $("memory-note").textContent = memory
+      ? `These are ${some} numbers that it carries from step to step. Blue is below 0, and red above.`
+      : latest > 1
+        ? `This agent has no memory but its last ${latest} observations.`
+        : "This agent has no memory.";
   }
 
   // With no start given, any other than the present one.
@@ -43,6 +64,7 @@ class Game {
     this.agent.reset();
     this.agent.see(this.episode.observation(), -1);
     this.byHand = this.helped = false;
+    this.range = { low: 0, high: 1 };
     this.pause();
   }
 
@@ -50,6 +72,7 @@ class Game {
   move(action, byHand = false) {
     if (this.episode.ended) return;
     this.byHand = byHand;
+    this.lastView = this.episode.view();
     this.helped ||= byHand;
     this.episode.step(action);
     if (this.episode.ended) return this.pause();
@@ -83,10 +106,8 @@ class Game {
   place(cell) {
     if (!this.pieces.length || Number.isNaN(cell)) return;
     const start = startWith(this.record, this.episode.start, this.pieces[this.piece], cell);
-    $("message").textContent = start < 0 ? "That layout is not among those exported." : "";
-    if (start < 0) return;
-    this.choosePiece((this.piece + 1) % this.pieces.length);
-    this.begin(start);
+    $("message").textContent = start < 0 ? "The task has no such layout." : "";
+    if (start >= 0) this.begin(start);
   }
 
   // How the agent would play this start alone.
@@ -100,30 +121,59 @@ class Game {
     return episode;
   }
 
+  caption() {
+    const { episode, about } = this;
+    const last = episode.time ? ` Last action: ${about.actions[episode.action]}, for ${decimals(episode.paid)}.` : "";
+    const who = this.byHand ? "You drive. " : "";
+    const total = `${this.record.discount < 1 ? "Discounted return" : "Return"}: ${decimals(episode.earned)}.`;
+    return `${who}Step ${episode.time} of at most ${about.horizon}.${last} ${total}`;
+  }
+
+  outcome() {
+    const { episode, record } = this;
+    const who = this.helped ? "With your moves it" : "It";
+    const most = record.most ? ` This start allows at most ${decimals(record.most[episode.start])}.` : "";
+    return `${episode.ending()} ${who} earned ${decimals(episode.earned)} in ${steps(episode.time)}.${most}`;
+  }
+
   draw() {
     const { about, agent, episode } = this;
     const route = this.pieces.length ? (episode.route ??= this.preview()) : null;
-    drawPicture($("world"), episode.picture(), about.style, (this.helped ? episode : route)?.trail);
-    drawPicture($("view"), episode.view(), about.style);
+    const { trail } = this.helped || !route ? episode : route;
+    drawPicture($("world"), episode.picture(), about.style, Math.max(0.4 * innerHeight, 200), trail);
+    // At the end it shows what the last choice was made from.
+    $("view-title").textContent = `What the agent ${episode.ended ? "saw last" : "sees"}`;
+    drawPicture($("view"), episode.ended ? this.lastView : episode.view(), about.style, 150);
     drawValues($("values").children, agent, this.range, episode.ended);
-    if (about.memory) drawMemory($("memory"), agent.memories);
-    const state = episode.ended ? "Ended at step" : this.byHand ? "You drive: step" : "Step";
-    $("caption").textContent = `${state} ${episode.time}, return ${(+episode.earned.toFixed(2)).toFixed(2)}`;
+    if (about.memory) {
+      const columns = Math.max(agent.memories.length, Math.min(Math.ceil(about.horizon / about.actionRepeat), 12));
+      drawMemory($("memory"), agent.memories, columns);
+      $("last-step").textContent = `step ${(columns - 1) * about.actionRepeat}`;
+    }
+    $("caption").textContent = this.caption();
+    $("outcome").textContent = episode.ended ? this.outcome() : "";
     $("play").textContent = this.timer ? "Pause" : episode.ended ? "Again" : this.byHand ? "Hand back" : "Play";
     $("step").disabled = episode.ended;
     if (route) {
-      const length = route.node >= this.record.firstEnding ? `${route.time} steps` : "never arrives";
+      const length = route.late ? "never arrives" : steps(route.time);
       $("route").textContent = `Agent's route: ${length}. Shortest: ${episode.shortest()}. Tap a cell to place the:`;
     }
   }
 }
 
-async function start() {
-  const [about, record] = await Promise.all(["agent.json", "world.json"].map(fetchJson));
-  document.title = $("title").textContent = about.title;
-  window.game = new Game(about, record, await Agent.load(about));
-  $("message").textContent = "";
-  $("game").hidden = false;
+function report(error) {
+  $("game").hidden = true;
+  $("message").textContent = error instanceof Trouble ? error.message : "A file of this page is damaged. Export again.";
 }
 
-start().catch((error) => ($("message").textContent = error.message));
+async function start() {
+  const [about, record] = await Promise.all(["agent.json", "world.json"].map(fetchJson));
+  const agent = await Agent.load(about);
+  document.title = $("title").textContent = about.title;
+  $("message").textContent = "";
+  $("game").hidden = false; // pictures are fitted to the room that they have
+  window.game = new Game(about, record, agent);
+}
+
+window.addEventListener("error", (event) => report(event.error));
+start().catch(report);

@@ -1,5 +1,7 @@
 // An episode, played by looking up world.json. The rules themselves stay in Python.
 
+const WAYS = [["up", 0, -1], ["right", 1, 0], ["down", 0, 1], ["left", -1, 0]]; // by heading
+
 function draw(chances) {
   let left = Math.random() * chances.reduce((sum, chance) => sum + chance);
   return Math.max(0, chances.findIndex((chance) => (left -= chance) < 0));
@@ -11,12 +13,12 @@ class Episode {
     this.node = record.starts[start];
     this.time = this.earned = 0;
     this.ended = false;
-    this.trail = [this.picture().robot];
+    this.trail = this.picture().robot ? [[this.picture().robot]] : []; // unbroken stretches of cells
   }
 
   unpack(parts) {
-    const [tiles, robot, heading, labels] = parts.map((part) => this.record.pool[part]);
-    return { tiles, robot, heading, labels };
+    const [tiles, robot, heading, labels, caption] = parts.map((part) => this.record.pool[part]);
+    return { tiles, robot, heading, labels, caption };
   }
 
   picture() {
@@ -38,26 +40,48 @@ class Episode {
 
   step(action) {
     const { record, about } = this;
+    Object.assign(this, { action, paid: 0 });
     for (let repeat = 0; repeat < about.actionRepeat && !this.ended; repeat++) {
       const [first, end] = this.outcomes(this.node * about.actions.length + action);
       const move = first + (record.chances ? draw(record.chances.slice(first, end)) : 0);
       const last = ++this.time >= about.horizon;
-      this.earned += record.pool[((last && record.deadlineRewards) || record.rewards)[move]];
+      const reward = record.pool[((last && record.deadlineRewards) || record.rewards)[move]];
+      const before = this.picture();
+      this.paid += reward;
+      this.earned += reward * record.discount ** (this.time - 1);
       this.node = record.next[move];
-      this.ended = last || this.node >= record.firstEnding;
-      this.trail.push(this.picture().robot);
+      const over = this.node >= record.firstEnding;
+      this.late = last && (!over || !!record.deadlineRewards);
+      this.ended = last || over;
+      this.extendTrail(before, action);
     }
+  }
+
+  // A jump breaks the trail. It then leads to the goal or the trap that sent the robot away.
+  extendTrail({ tiles, robot: from, heading }, action) {
+    const to = this.picture().robot;
+    if (!from || !to || !this.trail.length) return;
+    if (Math.abs(to[0] - from[0]) + Math.abs(to[1] - from[1]) <= 1) return this.trail.at(-1).push(to);
+    const way = WAYS[heading ?? WAYS.findIndex(([name]) => this.about.arrows[name] === action)];
+    const [x, y] = way ? [from[0] + way[1], from[1] + way[2]] : from;
+    if ([..."GgX"].includes(tiles[y]?.[x])) this.trail.at(-1).push([x, y]);
+    this.trail.push([to]);
+  }
+
+  ending() {
+    const { pool, lateEndings, endings, firstEnding } = this.record;
+    return pool[this.late ? lateEndings[this.node] : endings[this.node - firstEnding]];
   }
 
   // The fewest steps from the start to an ending, breadth first.
   shortest() {
     const { next, starts, firstEnding } = this.record;
     const actions = this.about.actions.length;
-    const steps = new Map([[starts[this.start], 0]]);
-    for (const [node, n] of steps) {
+    const reached = new Map([[starts[this.start], 0]]);
+    for (const [node, n] of reached) {
       if (node >= firstEnding) return n;
       for (const child of next.slice(...this.outcomes(node * actions, actions))) {
-        if (!steps.has(child)) steps.set(child, n + 1);
+        if (!reached.has(child)) reached.set(child, n + 1);
       }
     }
   }

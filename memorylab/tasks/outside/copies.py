@@ -4,12 +4,13 @@ Gymnasium's own vector classes hide or share the last observation of an episode.
 """
 
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from core import Array, Picture, Rng, picture_of_numbers
+from core import Array, Picture, Rng, State, picture_of_numbers
 from memorylab.settings.errors import Mistake
 from memorylab.tasks.identity import Environment
 from memorylab.tasks.outside.supply import Supply
@@ -40,6 +41,17 @@ def mask_of(env: Environment | None, observation: Any, info: Any) -> Any:
     return mask
 
 
+def numbers_in(info: Any, prefix: str = "") -> Iterator[tuple[str, Array]]:
+    """Its finite numbers and arrays of them, by name. A dict or tuple is taken apart."""
+    for key, value in info.items() if isinstance(info, dict) else ():
+        if isinstance(value, tuple | list) and not all(map(np.isscalar, value)):
+            value = dict(enumerate(value))
+        if isinstance(value, dict):
+            yield from numbers_in(value, f"{prefix}{key}.")
+        elif (numbers := np.asarray(value)).dtype.kind in "biuf" and np.isfinite(numbers).all():
+            yield f"{prefix}{key}", numbers
+
+
 class GymCopies(Copies):
     def __init__(
         self,
@@ -58,6 +70,7 @@ class GymCopies(Copies):
         # The shape of a mask that can be taken as it is, which saves most of a step's time.
         self.plain_mask = spaces.action_levels if len(spaces.action_levels) == 1 else None
         self.given: list[Any] = [None] * self.size
+        self.infos: list[Any] = [None] * self.size
         self.time = np.zeros(self.size, int)
         self.cut = np.zeros(self.size, bool)
         self.has_masks = envs[0].has_wrapper_attr("action_masks")
@@ -65,7 +78,7 @@ class GymCopies(Copies):
         self.reset(np.ones(self.size, bool), seeded=True)
 
     def record(self, row: int, observation: Any, info: Any) -> list[Array]:
-        self.given[row] = observation
+        self.given[row], self.infos[row] = observation, info
         if info or self.has_masks or isinstance(observation, dict):
             mask = mask_of(self.envs[row] if self.has_masks else None, observation, info)
             if mask is not None:
@@ -105,6 +118,14 @@ class GymCopies(Copies):
 
     def observation(self, row: int) -> Any:
         return self.given[row]
+
+    def facts(self, start: None, rows: Array) -> State:
+        """The numbers in `info` that all of these copies have, in one shape."""
+        infos, found = [dict(numbers_in(self.infos[row])) for row in rows], {}
+        for name, first in infos[0].items():
+            if all(name in info and info[name].shape == first.shape for info in infos):
+                found[name] = np.array([info[name] for info in infos])
+        return found
 
     def pictures(self) -> tuple[Array | None, Picture]:
         try:

@@ -87,6 +87,13 @@ class GymTask(Problem):
         if self.registered_id:
             self.threshold = gymnasium.spec(self.registered_id).reward_threshold
 
+    def again(self, settings: Any) -> "GymTask":
+        """The same task with new instances, once this one is closed."""
+        task = GymTask(self.supply.source, self.arguments)
+        task.configure(settings.task_step_cap, settings.copies, self.horizon)
+        task.spaces = self.spaces
+        return task
+
     def try_two(self) -> Environment:
         """Instances that share a class attribute or a simulator play differently side by side."""
         supply, second = self.supply, self.supply.open()

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from pydantic import Field
 
-from core import MAX_EPISODE, Array, Env, Picture, State
+from core import MAX_EPISODE, Array, Env, Picture, State, Words
 from memorylab.settings.errors import Mistake
 from memorylab.tasks.identity import digest
 from memorylab.tasks.pomdp import Model, reading
@@ -98,8 +98,23 @@ class PomdpFile(Env):
     def unknown(self) -> tuple[str, tuple[str, ...]]:
         return "state", self.model.states
 
+    def words(self) -> Words:
+        model = self.model
+        return Words(
+            f"A .pomdp file: the world is in one of {len(model.states):,} states, which the agent "
+            "cannot see. Its actions move that state by chance.",
+            "After each action it gets a signal, whose chances depend on the state.",
+            f"Rewards are the file's. A step counts {model.discount:g} times the one before.",
+            "Whatever its signals so far say about the state.",
+        )
+
+    def ending(self, state: State, reward: float, late: bool) -> str:
+        return "Finished: this task has no winning or losing, only its return."
+
     def picture(self, state: State) -> Picture:
-        return Picture(["..."], labels=[(1, 0, f"state {self.model.states[state['state']]}")])
+        return Picture([" "], caption=f"State: {self.model.states[state['state']]}")
 
     def view(self, observation: Array) -> Picture:
-        return Picture(["..."], labels=[(1, 0, (*self.model.observations, "nothing")[observation])])
+        return Picture(
+            [" "], caption=f"Signal: {(*self.model.observations, 'none yet')[observation]}"
+        )

@@ -1,0 +1,112 @@
+"""The causal test. A decoder shows that a fact is in the memory, not that the agent uses it.
+
+So episodes are played twice, with the same luck. The second time, pairs of them trade memories
+after step t. If play rests on the memory, each then goes on as the other did. An agent can also
+carry a fact in its last action or its window, so those are traded too.
+"""
+
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from core import Agent, Array, State, take
+from memorylab.acting import policies
+from memorylab.acting.rollout import Rollout
+from memorylab.tasks.problem import Exam, Problem
+
+EPISODES, MOST_SWAPS = 200, 8
+MOST_MOVES = {True: 1_000_000, False: 100_000}  # over all swaps: in a world, and in an outside task
+ALIKE = 0.1  # continuous actions this close count as the same
+
+
+class Play(NamedTuple):
+    actions: Array  # [steps, ...]
+    earned: float
+    facts: State  # at the start
+    partner: int  # the episode whose memory it got
+
+
+class Example(NamedTuple):
+    own: Play
+    other: Play
+    swapped: Play
+
+
+class Swap(NamedTuple):
+    step: int
+    pairs: int  # episodes that went on otherwise than their partners, and so can tell
+    follows: float  # the share of those that then played as the partner had, to the end
+    keeps: float  # that played as they themselves had
+    before: float  # the mean return of all that swapped
+    after: float
+    example: Example | None  # of one that followed
+
+
+def play(problem: Problem, agent: Agent, exam: Exam, at: int | None = None) -> list[Play]:
+    """The exam's episodes, with a swap among those that go on past step `at`."""
+    plays, pairing = list[Play](), np.random.default_rng(exam.seed)
+    for copies in problem.episodes(exam, np.random.default_rng([exam.seed, 2**44])):
+        rollout, actions = Rollout(copies, agent, policies.best_player(agent)), list[Array]()
+        partner = every = np.arange(copies.size)
+        facts = copies.facts(copies.start(), every)
+        while rollout.playing.any():
+            memory = rollout.memory.copy() if len(actions) == at else None
+            actions.append(rollout.step().action)
+            if memory is not None:  # the next choice is made again, from the other's memory
+                rows, partner = pairing.permutation(np.flatnonzero(rollout.playing)), every.copy()
+                partner[rows] = rows[::-1]
+                rollout.memory = memory[partner]
+                rollout.inputs = agent.inputs.with_past(rollout.inputs, rollout.inputs[partner])
+                rollout.decide()
+        taken, first = np.array(actions), len(plays)
+        plays += [
+            Play(
+                taken[: rollout.age[row], row], rollout.earned[row], take(facts, row), first + other
+            )
+            for row, other in enumerate(partner.tolist())
+        ]
+        if len(plays) >= exam.episodes:  # a long list of starts is not needed whole
+            break
+    return plays
+
+
+def same(one: Play, other: Play, since: int) -> bool:
+    first, second = one.actions[since:], other.actions[since:]
+    return first.shape == second.shape and bool(np.abs(first - second).max(initial=0) <= ALIKE)
+
+
+def compare(plain: list[Play], swapped: list[Play], at: int) -> Swap | None:
+    cases = [
+        Example(plain[row], plain[again.partner], again)
+        for row, again in enumerate(swapped)
+        if again.partner != row
+    ]
+    telling = [case for case in cases if not same(case.own, case.other, at + 1)]
+    if not cases:
+        return None
+    # Continuous actions may be near both, which shows neither.
+    likeness = [(same(c.swapped, c.other, at + 1), same(c.swapped, c.own, at + 1)) for c in telling]
+    follows = [case for case, like in zip(telling, likeness, strict=True) if like == (True, False)]
+    return Swap(
+        step=at,
+        pairs=len(telling),
+        follows=len(follows) / len(telling) if telling else np.nan,
+        keeps=likeness.count((False, True)) / len(telling) if telling else np.nan,
+        before=fmean(case.own.earned for case in cases),
+        after=fmean(case.swapped.earned for case in cases),
+        example=follows[0] if follows else None,
+    )
+
+
+def swaps(problem: Problem, agent: Agent, seed: int) -> list[Swap]:
+    """At a few steps. There are none if a task has one instance, or does not repeat for a seed."""
+    if problem.single or not problem.repeats:
+        return []
+    fit = MOST_MOVES[bool(problem.env)] // (MOST_SWAPS * problem.episode_length)
+    exam = Exam(int(np.clip(fit, 24, EPISODES)), "test", seed, repeated=True)
+    plain = play(problem, agent, exam)
+    last = int(np.quantile([len(each.actions) for each in plain], 0.75)) - 2
+    steps = np.unique(np.linspace(0, last, MOST_SWAPS if last >= 0 else 0).round())
+    found = (compare(plain, play(problem, agent, exam, at), at) for at in map(int, steps))
+    return [swap for swap in found if swap]

@@ -1,0 +1,188 @@
+"""The figures of a sweep."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from core import Array
+from memorylab.grading.intervals import chance_interval, mean_interval
+from memorylab.settings import config
+from memorylab.show import canvas
+from memorylab.show.canvas import GREY, INK
+from memorylab.show.plots import steps_axis
+from memorylab.studies.comparison import Comparison, Results, distinct
+from memorylab.studies.planning import Cell
+from memorylab.studies.statistics import Estimate
+from memorylab.studies.sweep import Row
+
+MOST_PANELS = 36  # curves.csv has the rest
+
+
+class Measure:
+    """The share of seeds solved, or the mean return where some task has no notion of solved."""
+
+    def __init__(self, results: Results, by_return: bool = False) -> None:
+        self.seeds = len(results[0])
+        known = all(row["solved"] is not None or row["error"] for rows in results for row in rows)
+        self.judged = known and not by_return
+        self.name = "Success" if self.judged else "Return"
+        self.method = (
+            f"{self.seeds} seeds, 95% intervals" if self.seeds > 1 or self.judged else "1 seed"
+        )
+
+    def at(self, steps: Array, rows: Sequence[Row]) -> Array:
+        """Its value and the ends of its interval: [3, steps]. An ended run stays as it was."""
+        curves = [np.array(row["curve"], float) for row in rows if row["curve"]]
+        held = np.array([c[np.searchsorted(c[:, 0], steps, "right") - 1] for c in curves])
+        held = held.reshape(len(curves), len(steps), 3)  # steps, solved, return
+        if self.judged:
+            wins = (held[..., 1] == 1).sum(0).tolist()
+            ends = {n: chance_interval(n, self.seeds) for n in set(wins)}
+            return np.array([(n / self.seeds, *ends[n]) for n in wins]).reshape(-1, 3).T
+        if not curves:
+            return np.full((3, len(steps)), np.nan)
+        seen = np.concatenate(curves)[:, 2]
+        possible, unknown = [seen.min(), seen.max()], (np.nan, np.nan)
+        samples = held[..., 2].T  # [steps, seeds]
+        return np.array([(s.mean(), *(mean_interval(s, possible) or unknown)) for s in samples]).T
+
+    def label(self, axes: Axes) -> None:
+        axes.set(ylabel="share of seeds solved" if self.judged else "return per episode")
+        axes.set_ylim((-0.03, 1.03) if self.judged else None)
+        axes.grid(axis="y", alpha=0.25)
+
+
+def against_steps(cells: Sequence[Cell], results: Results, measure: Measure, shown: bool) -> Figure:
+    """A panel for each case, in which the entrants share the axes."""
+    cases, entrants = (
+        distinct(c.case for c in cells)[:MOST_PANELS],
+        distinct(c.entrant for c in cells),
+    )
+    title = f"{measure.name} while learning: {measure.method}"
+    figure, panels = canvas.panels(len(cases), shown, title)
+    for axes, case in zip(panels, cases, strict=True):
+        own = [(cell, rows) for cell, rows in zip(cells, results, strict=True) if cell.case == case]
+        for cell, rows in own:
+            number = entrants.index(cell.entrant)
+            steps = np.unique([point[0] for row in rows for point in row["curve"]])
+            (value, low, high), colour = measure.at(steps, rows), canvas.colour(number)
+            axes.plot(steps, value, canvas.DASHES[number % 4], color=colour, label=cell.entrant)
+            axes.fill_between(steps, low, high, color=colour, alpha=0.12, linewidth=0)
+        if not measure.judged:
+            draw_scale(axes, [row for _, rows in own for row in rows])
+        axes.set_title(case)
+        steps_axis(axes)
+        measure.label(axes)
+    canvas.legend_below(figure)
+    return figure
+
+
+def draw_scale(axes: Axes, rows: Sequence[Row]) -> None:
+    """The optimum and random play. Wide intervals do not get to set the axis."""
+    if row := next((row for row in rows if row["random_return"] is not None), None):
+        top = "bound" if row["optimal_is_bound"] else "optimum"
+        top = "threshold" if row["optimal_return"] is None else top
+        axes.axhline(row["top_return"], color=INK, linestyle="--", linewidth=1, label=top)
+        axes.axhline(
+            row["random_return"], color=GREY, linestyle=":", linewidth=1, label="random play"
+        )
+    values = np.concatenate([np.asarray(line.get_ydata(), float) for line in axes.lines])
+    if len(values) and (room := np.ptp(values) / 8):
+        axes.set_ylim(values.min() - room, values.max() + room)
+
+
+def against_cases(cells: Sequence[Cell], results: Results, measure: Measure, shown: bool) -> Figure:
+    """Along the axis go the tasks, the varied values, or both."""
+    tasks, varied = (
+        distinct(c.names.task for c in cells),
+        distinct(k for c in cells for k in c.varied),
+    )
+    shared = all(list(cell.varied) == varied for cell in cells)  # else they belong to the entrant
+    one_setting = shared and len(varied) == len(tasks) == 1
+
+    def place(cell: Cell) -> str:
+        if one_setting:
+            return config.as_options(cell.varied).partition("=")[2]
+        task = cell.names.task * bool(tasks[1:] or not varied)
+        label = f"{task} {config.as_options(cell.varied)}" if shared else cell.case
+        return label.strip().replace(" ", "\n")
+
+    places, series = distinct(map(place, cells)), dict[str, list[tuple[int, Array]]]()
+    for cell, rows in zip(cells, results, strict=True):
+        point = places.index(place(cell)), measure.at(np.array([np.inf]), rows)
+        series.setdefault(cell.names.agent if shared else cell.entrant, []).append(point)
+    figure = canvas.figure((min(max(6.5, 1.1 * len(places) + 2), 20), 4), shown, measure.name)
+    figure.set_layout_engine("constrained")
+    axes = figure.subplots()
+    for number, (name, points) in enumerate(series.items()):
+        value, *ends = np.hstack([found for _, found in points])
+        beside = np.array([at for at, _ in points]) + 0.08 * (number - (len(series) - 1) / 2)
+        errors, line = np.abs(np.array(ends) - value), "o-" if one_setting else "o"
+        axes.errorbar(
+            beside, value, errors, fmt=line, color=canvas.colour(number), capsize=3, label=name
+        )
+    axes.set_xticks(range(len(places)), places)
+    title = f"{measure.name} at the end{f' on {tasks[0]}' * one_setting}: {measure.method}"
+    axes.set(
+        xlabel=varied[0] if one_setting else "task", title=title, xlim=(-0.5, len(places) - 0.5)
+    )
+    measure.label(axes)
+    figure.legend(loc="outside right center")
+    return figure
+
+
+def draw_estimates(axes: Axes, estimates: Mapping[str, Estimate], colours: Sequence[str]) -> None:
+    for row, ((value, low, high), colour) in enumerate(
+        zip(estimates.values(), colours, strict=True)
+    ):
+        if low is not None and high is not None:
+            axes.plot(
+                [low, high],
+                [row, row],
+                color=colour,
+                linewidth=12,
+                alpha=0.4,
+                solid_capstyle="butt",
+            )
+        axes.plot(value, row, "o", color=colour)
+    axes.set_yticks(range(len(estimates)), list(estimates))
+    axes.set_ylim(len(estimates) - 0.5, -0.5)
+
+
+def scores(found: Comparison, shown: bool) -> Figure:
+    tasks = found.cases[0] if len(found.cases) == 1 else f"{len(found.cases)} tasks"
+    method = f"{found.seeds} seeds, 95% stratified bootstrap intervals"
+    method = "1 seed" if found.seeds == 1 else method + " (too few to trust)" * found.too_few
+    height = 1.2 + 0.35 * max(len(found.iqm), len(found.improvement))
+    count = 1 + bool(found.improvement)
+    figure, panels = canvas.panels(count, shown, f"Scores on {tasks}: {method}", height)
+    figure.set_figwidth(4 + 3.5 * count)
+    colours = {entrant: canvas.colour(number) for number, entrant in enumerate(found.entrants)}
+    draw_estimates(panels[0], found.iqm, list(colours.values()))
+    panels[0].set(title="Interquartile mean", xlabel="score (0 is random play, 1 the optimum)")
+    panels[0].axvline(0, color=GREY, linestyle=":", linewidth=1)
+    panels[0].axvline(1, color=INK, linestyle="--", linewidth=1)
+    if found.improvement:
+        pairs = {f"{a} over {b}": estimate for (a, b), estimate in found.improvement.items()}
+        draw_estimates(panels[1], pairs, [colours[a] for a, _ in found.improvement])
+        panels[1].set(title="Probability of improvement", xlabel="chance that a run scores higher")
+        panels[1].set_xlim(-0.03, 1.03)
+        panels[1].axvline(0.5, color=GREY, linestyle=":", linewidth=1)
+    return figure
+
+
+def draw(
+    cells: Sequence[Cell], results: Results, found: Comparison, shown: bool
+) -> dict[str, Figure]:
+    measure = Measure(results)
+    with canvas.styled():
+        figures = {
+            "success_by_steps": against_steps(cells, results, measure, shown),
+            "success": against_cases(cells, results, measure, shown),
+        }
+        if measure.judged:
+            returns = Measure(results, by_return=True)
+            figures["return_by_steps"] = against_steps(cells, results, returns, shown)
+        return figures | ({"scores": scores(found, shown)} if found.iqm else {})

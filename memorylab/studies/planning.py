@@ -1,0 +1,115 @@
+"""The cells of a sweep: each agent on each task, with each choice of the varied settings."""
+
+import hashlib
+import itertools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import gymnasium
+import numpy as np
+
+from memorylab.experiment import Request, building, learning, lists
+from memorylab.settings import config
+from memorylab.settings.errors import Mistake
+from memorylab.training.run import Names, Run
+
+MAX_RUNS = 10_000
+Axes = Mapping[str, Sequence[Any]]  # the values of each varied setting
+
+
+class Cell(NamedTuple):
+    """An agent, a task and their settings: all of a run but its seed. It is plain data."""
+
+    names: Names
+    given: dict[str, Any]
+    settings: dict[str, Any]  # all of the agent's, so that a worker needs no preset
+    acting: dict[str, Any]  # those that have an effect
+    varied: dict[str, Any]
+    key: str  # changes with any setting that the result depends on
+    task: Any = None  # the rules, if they came from a file
+
+    def label(self, name: str, of_agent: bool) -> str:
+        own = {k: v for k, v in self.varied.items() if (k in self.settings) == of_agent}
+        return f"{name} {config.as_options(own)}".strip()
+
+    @property
+    def entrant(self) -> str:
+        """Who plays: the agent, and those of its settings that are varied."""
+        return self.label(self.names.agent, of_agent=True)
+
+    @property
+    def case(self) -> str:
+        """What is played: the task, and those of its settings that are varied."""
+        return self.label(self.names.task, of_agent=False)
+
+    def folder(self, root: Path) -> Path:
+        return root / f"{self.names.agent}-{quote(self.names.task, safe='')}-{self.key}"
+
+
+def digest(*things: Any) -> str:
+    return hashlib.sha256(repr(things).encode()).hexdigest()[:12]
+
+
+def key_of(run: Run, request: Request) -> str:
+    steps, rest = learning.take_budget(request)
+    budget = steps, learning.stops_early(run, steps, rest.given)
+    problem, versions = run.problem, (gymnasium.__version__, np.__version__)
+    task = run.task_settings(), problem.horizon, problem.threshold
+    settings = run.settings.replace()  # checks the defaults too, so that 1 is 1.0 on both sides
+    return digest(run.names, settings.model_dump(), task, budget, versions)
+
+
+def axes_of(vary: Sequence[str]) -> dict[str, list[str]]:
+    """The values of each varied setting. One that is named twice gets those of both."""
+    axes: dict[str, list[str]] = {}
+    for typed, text in (config.split_pair(pair, "--vary") for pair in vary):
+        key = config.key_of(typed)
+        # Commas inside brackets belong to one value: layers=[64,64],[128]
+        values = [value.strip() for value in re.split(r",(?![^\[(]*[\])])", text) if value.strip()]
+        if not values:
+            raise Mistake(f"--vary {key} has no values: write --vary {key}=A,B,C")
+        axes[key] = list(dict.fromkeys([*axes.get(key, ()), *values]))
+    return axes
+
+
+def cell_of(base: Request, varied: dict[str, Any]) -> Cell:
+    """Checked here, so that a mistake costs no training."""
+    given = {**base.given, **config.tidy(varied.items())}
+    request = base._replace(given=given)
+    steps, rest = learning.take_budget(request)
+    run = building.new_run(rest, 0)
+    run.problem.close()
+    settings = run.settings
+    if settings.watch or settings.tensorboard or settings.log in ("interval", "episode"):
+        raise Mistake("watch, log and tensorboard follow a single run: use them with L")
+    values = settings.model_dump()
+    acting = {key: value for key, value in values.items() if key not in settings.unused()}
+    acting["steps"] = steps or settings.steps
+    return Cell(run.names, given, values, acting, varied, key_of(run, request), base.task)
+
+
+def plan(requests: Sequence[Request], axes: Axes, seeds: int) -> list[Cell]:
+    if any(lists.scope_of(key)[1] == "seed" for key in axes):
+        raise Mistake("every sweep varies the seed: give --seed and --seeds")
+    lists.check_scopes(axes, [request.names for request in requests])
+    own_axes = [lists.for_one(axes, request.names) for request in requests]
+    runs = seeds * sum(math.prod(map(len, own.values())) for own in own_axes)
+    if runs > MAX_RUNS:
+        raise Mistake(f"this sweep has {runs:,} runs, and the limit is {MAX_RUNS:,}: split it")
+    cells: dict[str, Cell] = {}
+    for request, own in zip(requests, own_axes, strict=True):
+        for chosen in itertools.product(*own.values()):
+            try:
+                cell = cell_of(request, dict(zip(own, chosen, strict=True)))
+            except Mistake as error:
+                if not (requests[1:] and "setting" in str(error)):
+                    raise
+                _, task, agent = request.names
+                hint = "NAME.KEY gives a setting to one agent or task"
+                raise Mistake(f"{agent} on {task}: {error} ({hint})") from None
+            cells.setdefault(cell.key, cell)  # the same for 0.5 and 0.50, which make one cell
+    return list(cells.values())

@@ -1,0 +1,37 @@
+"""Quiz one kind of memory: python sim_quiz.py gru lag L. Or get an agent's report card:
+
+python sim_quiz.py gru all R
+"""
+
+from typing import Any
+
+from memorylab import cli
+from env_quiz import Credit, Quiz, Stream
+from memorylab.settings import budget
+
+
+def preset(kind: str, task: Quiz) -> dict[str, Any]:
+    """All agents get the same steps and updates at every size, so that their cards compare."""
+    settings = budget(60_000, evaluations=30)
+    # Solved takes 0.97. A run stops early only well above that, or luck would cut it short.
+    episodes = 50 if isinstance(task, Stream) else 300  # those have many answers each
+    settings |= {"stop_return": 0.99, "patience": 2}
+    settings |= {"eval_episodes": episodes, "test_episodes": 5 * episodes}
+    # Where an answer is paid at once, looking ahead would only add noise.
+    settings |= {"gamma": 1 if isinstance(task, Credit) else 0, "epsilon": 0.5, "hold": 1}
+    settings |= {"last_action": isinstance(task, Credit), "copies": 20, "round_length": 10}
+    if kind not in ("network", "recurrent"):
+        return settings
+    settings |= {"batch_size": 256, "train_interval": 100, "learning_rate": 0.005, "average": 20}
+    settings |= {"layers": (32,), "head_layers": (64,), "target_network": False}
+    if isinstance(task, Credit):  # no later action matters, so none need cut a target short
+        settings |= {"trace": 1, "cut_traces": False}
+    return settings | ({"short_memories": 0.5} if kind == "recurrent" else {})
+
+
+def main() -> None:
+    cli.main("quiz", preset)
+
+
+if __name__ == "__main__":
+    main()
