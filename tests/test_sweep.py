@@ -187,6 +187,8 @@ def test_a_cluster_finishes_although_a_worker_dies(cluster):
     assert not list(cluster.disk.glob("agt_data"))
     alone = sim("corridor q L8g23v L --seed 11 --json").json
     assert same(checkpoint(runs[11]["run"])["weights"], checkpoint(alone["run"])["weights"])
+    card = spawn(f"recall q lag R --set window=3 --steps 4000 --json --cluster {cluster.address}")
+    assert finished(card).json["card"] == {"q": {"lag": 2}}
 
 
 def test_a_worker_outlives_an_edit_and_a_lost_scheduler_is_named(cluster):
