@@ -42,8 +42,10 @@ class Grid(Env):
     def ending(self, state: State, reward: float, late: bool) -> str:
         if late:
             return "Out of time: it never reached the goal."
-        tiles, (x, y) = self.picture(state).tiles, self.picture(state).robot or (0, 0)
-        return "Success: it reached the goal." if tiles[y][x] == "G" else "Failure: it hit a trap."
+        picture = self.picture(state)
+        x, y = picture.robot or (0, 0)
+        on_goal = picture.tiles[y][x] == "G"
+        return "Success: it reached the goal." if on_goal else "Failure: it hit a trap."
 
 
 def neighbour(cell: Array, action: Array, height: int, width: int) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 
 from memorylab import catalog, experiment
 from core import Agent, Array, Env
+from memorylab.acting.policies import has_q_values
 from memorylab.acting.rollout import StartPolicy
 from memorylab.experiment import building, learning, preset_of, reopening
 from memorylab.settings import config
@@ -49,7 +50,7 @@ class Policy:
 
     def q_values(self, observation: Any, last_action: Any = None) -> Array:
         """An agent that reads its last action assumes that it was greedy, unless told."""
-        if self.spaces.ranges or type(self.agent).q_values is Agent.q_values:
+        if self.spaces.ranges or not has_q_values(self.agent):
             raise Mistake("this agent has no list of Q-values: call act, which may set value")
         q, self.memory = self.agent.q_values(self.see(observation, last_action), self.memory)
         self.action = int(q.argmax())

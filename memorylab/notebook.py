@@ -135,18 +135,17 @@ def sweep(
     **settings: Any,
 ) -> Display:
     """Do what S does. Other keywords are settings, and `gru={...}` holds those for one name."""
-    every, format = seed_range(seed, seeds, jobs), canvas.checked_format(format)
+    every, format = seed_range(seed, seeds, jobs), config.checked_format(format)
     experiment.forget_earlier_calls("")
-    requests = lists.requests(
-        listed(agents), listed(tasks), config.tidy(config.flattened(settings))
-    )
+    given = config.tidy(config.flattened(settings))
+    requests = lists.requests(listed(agents), listed(tasks), given)
     axes = {config.key_of(key): values for key, values in config.flattened(vary)}
     for key, values in axes.items():
         if isinstance(values, str) or not (isinstance(values, Collection) and len(values)):
             raise Mistake(f"vary needs a list of values for {key}")
         axes[key] = [v.tolist() if isinstance(v, np.generic) else v for v in values]
-    lists.check_apart(axes, dict(config.flattened(settings)))
-    pool = sweeping.Pool(Path(dir).expanduser() / requests[0].names.world / "sweeps", jobs, cluster)
+    lists.check_apart(axes, given)
+    pool = sweeping.Pool.of(Path(dir), requests[0].names.world, jobs, cluster)
     return kept(summary.study(requests, axes, every, pool, shown=False), pool, format)
 
 
@@ -163,7 +162,7 @@ def report(
     **settings: Any,
 ) -> Display:
     """The report card, as R makes it. Settings are given as for `sweep`."""
-    every, format = seed_range(seed, seeds, jobs), canvas.checked_format(format)
+    every, format = seed_range(seed, seeds, jobs), config.checked_format(format)
     given = config.tidy(config.flattened(settings))
-    pool = sweeping.Pool(Path(dir).expanduser() / card.WORLD / "sweeps", jobs, cluster)
+    pool = sweeping.Pool.of(Path(dir), card.WORLD, jobs, cluster)
     return kept(card.report(listed(agents), listed(kinds), given, every, pool, False), pool, format)

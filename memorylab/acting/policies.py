@@ -62,6 +62,10 @@ def training_chances(settings: AgentSettings, q: Array, legal: Array, steps: int
     return chances(settings.policy, q, legal, epsilon, temperature, settings.boltzmann_clip)
 
 
+def has_q_values(agent: Agent) -> bool:
+    return type(agent).q_values is not Agent.q_values
+
+
 def best_player(agent: Agent) -> Player:
     return lambda inputs, legal, memory, age: agent.act(inputs, legal, memory)
 

@@ -169,7 +169,7 @@ def dispatch(world: str, argv: Sequence[str], preset: Any = None) -> None:
         if value is not None and option not in takes.split():
             raise Mistake(f"--{option} does not apply to {word}: leave it out")
     config.check_counts(**{name: getattr(options, name) for name in config.COUNTS})
-    options.format = choose("format", options.format or "png", config.FORMATS)
+    options.format = config.checked_format(options.format or "png")
     # A run's own settings.toml says how long it learned, and suits the other processes too.
     options.given = read_settings(options, () if "steps" in takes else ABOUT_LEARNING)
     if options.arg:

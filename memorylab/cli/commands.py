@@ -166,7 +166,7 @@ def many_runs(options: Namespace, world: str, seeds: int, study: Callable[..., A
     from memorylab.studies import sweep
 
     first = options.seed or 0
-    pool = sweep.Pool(options.dir / world / "sweeps", options.jobs, options.cluster)
+    pool = sweep.Pool.of(options.dir, world, options.jobs, options.cluster)
     found = study(range(first, first + (options.seeds or seeds)), pool, has_window(options))
     outcome = written(found, sweep.folder_for(found["runs"], pool), options)
 

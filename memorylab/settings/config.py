@@ -222,6 +222,10 @@ def check_counts(**counts: Any) -> None:
             )
 
 
+def checked_format(word: str) -> str:
+    return choose("format", word, FORMATS)
+
+
 def split_list(text: str) -> list[str]:
     return text.strip(", ").split(",")
 

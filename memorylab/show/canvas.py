@@ -10,8 +10,6 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from memorylab.settings.config import FORMATS
-from memorylab.settings.errors import choose
 from memorylab.training import storage
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -71,10 +69,6 @@ def legend_below(picture: Figure) -> None:
     handles = {label: handle for panel in pairs for handle, label in panel}
     columns = max(2, int(8 * picture.get_figwidth() / (6 + max(map(len, handles), default=0))))
     picture.legend(handles.values(), handles, loc="outside lower center", ncols=columns)
-
-
-def checked_format(word: str) -> str:
-    return choose("format", word, FORMATS)
 
 
 def draw(picture: Figure, format: str, file: IO[bytes]) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from memorylab.settings import config
 from memorylab.show import canvas
 from memorylab.training import storage
 
@@ -35,7 +36,7 @@ class Display(dict[str, Any]):
 
     def save(self, folder: str | PathLike[str], format: str = "png") -> list[Path]:
         """Write every file into a folder. Figures may be "png", "svg" or "pdf"."""
-        place, format = Path(folder).expanduser(), canvas.checked_format(format)
+        place, format = Path(folder).expanduser(), config.checked_format(format)
         files = [storage.write(place / name, content) for name, content in self.data.items()]
         for stem, figure in self.figures.items():
             files.append(canvas.save(figure, place / f"{stem}.{format}"))

@@ -8,7 +8,8 @@ from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from core import Agent, Array, Picture
+from core import Array, Picture
+from memorylab.acting.policies import has_q_values
 from memorylab.show.canvas import BLUE, GREEN, GREY, ORANGE
 from memorylab.show.drawing import Board
 from memorylab.training.run import Run
@@ -50,7 +51,7 @@ class Scene:
         if self.spaces.ranges:
             self.values.set(title="Action", xlim=(-1, 1.5))
             self.values.set_xticks([-1, 0, 1], ["lowest", "middle", "highest"])
-        elif type(run.agent).q_values is Agent.q_values:
+        elif not has_q_values(run.agent):
             self.values.set(title="Action", xlabel=f"{run.names.agent} has no values", xticks=[])
             self.values.set_xlim(0, 1)
         else:

@@ -127,6 +127,10 @@ class Pool(NamedTuple):
     jobs: int | None = None
     cluster: str | None = None
 
+    @classmethod
+    def of(cls, runs: Path, world: str, jobs: int | None, cluster: str | None) -> "Pool":
+        return cls(runs.expanduser() / world / "sweeps", jobs, cluster)
+
 
 def row_of(cell: Cell, seed: int, result: Row) -> Row:
     own = {"agent": cell.names.agent, "task": cell.names.task, "seed": seed, "varied": cell.varied}
