@@ -57,7 +57,7 @@ class Agent(ContinuousAgent):
     def network(net: Net, x: Tensor) -> Any:
         settings = net.settings
         # Only the critics train a memory. Without one, each part has first layers of its own.
-        state = net.memory(net.encode(x), x) if settings.memory else x  # [N, F]
+        state = net.memory(net.encode(x), x) if settings.memory else net.embed(x)  # [N, F]
         layers = (*(() if settings.memory else settings.layers), *settings.head_layers)
         hidden = net.stack(f"{ACTOR}layer", net.frozen(state), layers)
         pre_tanh = net.dense(f"{ACTOR}out", hidden, net.actions, gain=0.01, bias=zeros(net.actions))

@@ -57,6 +57,11 @@ MEMORYLESS = {
 
 def preset(kind: Kind, task: SwampTour) -> dict[str, Any]:
     """Settings for this kind of agent, on top of its defaults."""
+    # Its view is two small maps side by side, which dense layers learn sooner than convolutions.
+    return by_layouts(kind, task) | {"encoder": None}
+
+
+def by_layouts(kind: Kind, task: SwampTour) -> dict[str, Any]:
     if task.starts() is not None:
         return few_layouts(kind, task)
     if kind.is_table:

@@ -7,11 +7,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import psutil
+from filelock import FileLock, Timeout
 
 HERE = Path(__file__).resolve().parent
 FIRST_SEED = 1000  # no preset was tuned on seeds from here on
@@ -56,6 +58,19 @@ def sim(line: str, cores: int | None = 1, **environment: Any) -> Result:
     world, *words = line.split()
     script = HERE.parent / f"sim_{world}.py"
     return measure(script, *words, "--json", "--no-show", cores=cores, **environment)
+
+
+def resumable(work: Callable[..., Result], jobs: Sequence[tuple[Any, ...]]) -> list[Result]:
+    """`work(*job)` for each. Results are kept in this folder, where processes share the jobs."""
+    names = ["-".join(str(getattr(part, "name", part)) for part in job) for job in jobs]
+    files = [Path(f"{quote(name, safe='')}.json") for name in names]
+    for timeout in (0, -1):  # first pass over those that another process has, then wait for them
+        for job, file in zip(jobs, files, strict=True):
+            with contextlib.suppress(Timeout), FileLock(file.with_suffix(".lock"), timeout):
+                if not file.exists():
+                    (draft := file.with_suffix(".draft")).write_text(json.dumps(work(*job)))
+                    draft.replace(file)
+    return [json.loads(file.read_text()) for file in files]
 
 
 def seeds(n: int) -> range:

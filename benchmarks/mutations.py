@@ -33,6 +33,11 @@ MUTATIONS = {
         ("n < n_step", "n <= n_step", UPDATES, "targets"),
         ("tf.where(legal, q, q.dtype.min)", "q", UPDATES, "targets"),
     ],
+    "memorylab/deep/novelty.py": [
+        ("slot *= is_first", "slot *= 1", "test_novelty.py", "first_visit"),
+        ("self.met[age == 0] = 0", "pass", "test_novelty.py", "first_visit"),
+        ("< FAMILIAR_ENDING", "> FAMILIAR_ENDING", "test_novelty.py", "ending"),
+    ],
     "memorylab/deep/replay.py": [
         ("time + extra_rows", "time + 0 * extra_rows", PITFALLS, "real_histories"),
         (

@@ -1,6 +1,7 @@
 """The tables of docs/benchmarks.md, as Markdown: python benchmarks/run.py [SECTION...]
 
-It needs the `benchmark` extra. If BENCHMARK_DIR names a folder to work in, `race` can be resumed.
+It needs the `benchmark` extra. If BENCHMARK_DIR names a folder to work in, `wide`, `popgym`,
+`ablations` and `race` can be resumed.
 """
 
 import contextlib
@@ -17,6 +18,7 @@ from noisy import bounds, chance
 from race import race
 from tuning import memory_tuning, tuning
 from untuned import ablations, long_memory, on_popgym, popgym
+from wide import wide
 
 
 def startup() -> Rows:
@@ -184,7 +186,7 @@ def print_table(name: str, rows: Rows) -> None:
 
 
 def main() -> None:
-    every = popgym, long_memory, ablations, chance, bounds, continuous, race
+    every = wide, popgym, long_memory, ablations, chance, bounds, continuous, race
     own = presets, reliability, startup, cores, features
     sections = {f.__name__: f for f in (*every, *own, tuning, memory_tuning)}
     if unknown := set(sys.argv[1:]) - set(sections):

@@ -1,9 +1,9 @@
 """`auto` with its defaults, on other people's tasks and on the longest of ours."""
 
-from functools import cache
+import tempfile
 from statistics import mean
 
-from measuring import Result, Rows, sim, span
+from measuring import HERE, Result, Rows, resumable, sim, span
 
 SEEDS = range(1001, 1006)  # auto was not tuned on these
 LEVELS = ("Easy", "Medium", "Hard")
@@ -21,7 +21,32 @@ PUBLISHED = {
     "RepeatFirst": (1.0, 1.0, 0.969),
     "RepeatPrevious": (1.0, 0.789, 0.191),
 }
-MINIGRID, SMALL_GRID = (f"gym auto minigrid:MiniGrid-MemoryS{n}-v0" for n in (11, 7))
+UNPUBLISHED = "PositionOnlyPendulum", "NoisyPositionOnlyPendulum", "VelocityOnlyCartpole"
+MINIGRID = "gym auto minigrid:MiniGrid-MemoryS11-v0"
+# For each part of auto: what turns it off, and tasks of two families with their steps.
+ABLATIONS = {
+    "novelty=0": {"wide_tasks:CodeLock": 300_000, "minigrid:MiniGrid-DoorKey-8x8": 400_000},
+    "last_reward=false": {"wide_tasks:Bandit": 50_000, "wide_public:TwoStep": 200_000},
+    "encoder=none": {"wide_tasks:SameShape": 150_000, "minigrid:MiniGrid-DoorKey-8x8": 400_000},
+    "leading_head=2": {"wide_tasks:Harvest": 600_000, "popgym:popgym-CountRecallEasy": 200_000},
+    "attention_layers=0": {
+        "wide_tasks:LateLookup": 800_000,
+        "popgym:popgym-AutoencodeEasy": 100_000,
+    },
+    "count_units=0": {"wide_tasks:LateCount": 300_000, "popgym:popgym-CountRecallEasy": 200_000},
+    "action_notes=0": {"wide_tasks:RockSample": 800_000, "popgym:popgym-BattleshipEasy": 100_000},
+    "input_shortcut=false": {
+        "wide_public:Breakout": 300_000,
+        "popgym:popgym-ConcentrationEasy": 200_000,
+    },
+    "gap=0": {"wide_public:Breakout": 300_000, "minigrid:MiniGrid-DoorKey-8x8": 400_000},
+    "prioritized=false": {
+        "wide_tasks:LateCount": 300_000,
+        "minigrid:MiniGrid-DoorKey-8x8": 400_000,
+    },
+    "cut_traces=true": {"wide_tasks:LateLookup": 800_000, "minigrid:MiniGrid-DoorKey-8x8": 400_000},
+    "code_flags=false": {"minigrid:MiniGrid-MemoryS7": 200_000},
+}
 
 
 def on_popgym(task: str, agent: str = "auto") -> str:
@@ -33,22 +58,25 @@ def costs(runs: list[Result]) -> list[str]:
     return [span([run[key] for run in runs], form) for key, form in forms]
 
 
+def learn(line: str) -> Result:
+    """In a folder of its own, which is then removed: a replay is large."""
+    with tempfile.TemporaryDirectory() as folder:
+        return sim(f"{line} --dir {folder}", PYTHONPATH=HERE)
+
+
 def popgym() -> Rows:
-    yield "task", "published", "return", "two more seeds", "gamma", "steps", "s", "MB"
+    yield "task", "published", "return", "gamma", "steps", "s", "MB"
+    every = PUBLISHED | dict.fromkeys(UNPUBLISHED, (None,) * 3)
+    tasks = {name + level: every[name][n] for name in every for n, level in enumerate(LEVELS)}
+    runs = resumable(learn, [(f"{on_popgym(task)} L --seed {SEEDS[0]}",) for task in tasks])
     pairs = []
-    for name, scores in PUBLISHED.items():
-        for level, published in zip(LEVELS, scores, strict=True):
-            line = f"{on_popgym(name + level)} L --seed"
-            first, *others = (
-                sim(f"{line} {seed}") for seed in SEEDS[: 3 if level == "Easy" else 1]
-            )
-            pairs.append((published, first["return"]))
-            more = ", ".join(f"{run['return']:.3f}" for run in others)
-            found = f"{first['return']:.3f}", more, first["settled"]["gamma"]
-            yield name + level, published, *found, *costs([first])
+    for (task, published), run in zip(tasks.items(), runs, strict=True):
+        pairs += [] if published is None else [(published, run["return"])]
+        found = f"{run['return']:.3f}" + " with rewards" * run["needs_rewards"]
+        yield task, published or "", found, run["settled"]["gamma"], *costs([run])
     near = sum(ours >= theirs - 0.02 for theirs, ours in pairs)
     means = (f"{mean(side):.3f}" for side in zip(*pairs, strict=True))
-    yield f"mean; {near} are at most 0.02 behind", *means, *[""] * 5
+    yield f"mean of {len(pairs)}; {near} are at most 0.02 behind", *means, *[""] * 4
 
 
 def long_memory() -> Rows:
@@ -70,26 +98,14 @@ def long_memory() -> Rows:
 
 
 def ablations() -> Rows:
-    """Each idea, on a task that it was meant for, after the same number of steps."""
-    yield "idea", "turned off by", "task", "steps", "with", "without"
-    once = cache(sim)
-    for idea, off, line, steps in (
-        ("choosing the discount", "leading_head=2", on_popgym("AutoencodeEasy"), 100_000),
-        ("choosing the discount", "leading_head=2", on_popgym("CountRecallEasy"), 200_000),
-        ("attention", "attention_layers=0", on_popgym("AutoencodeEasy"), 100_000),
-        ("sums", "count_units=0", on_popgym("CountRecallEasy"), 200_000),
-        ("notes on each action", "action_notes=0", on_popgym("BattleshipEasy"), 100_000),
-        ("a shortcut", "input_shortcut=false", on_popgym("ConcentrationEasy"), 200_000),
-        ("far heads apart", "far_layers=[]", SMALL_GRID, 200_000),
-        ("flags for codes", "code_flags=false", SMALL_GRID, 200_000),
-        (
-            "kinds of exploring",
-            "exploring_contest=false",
-            SMALL_GRID.replace("auto", "gru"),
-            200_000,
-        ),
-        ("short time scales", "short_memories=0", on_popgym("RepeatPreviousEasy", "gru"), 200_000),
-    ):
-        plain = f"{line} L --steps {steps} --seed {SEEDS[0]}"
-        returns = (f"{once(given)['return']:.2f}" for given in (plain, f"{plain} --set {off}"))
-        yield idea, f"`{off}`", f"`{line.split(' ', 1)[1]}`", f"{steps:,}", *returns
+    """Each part of auto, after the same number of steps with it and without."""
+    yield "turned off by", "task", "steps", "with", "without"
+    for off, tasks in ABLATIONS.items():
+        for task, steps in tasks.items():
+            lines = [f"gym auto {task}-v0 L --steps {steps} --seed {seed}" for seed in SEEDS[:3]]
+            sides = (
+                resumable(learn, [(line + change,) for line in lines])
+                for change in ("", f" --set {off}")
+            )
+            returns = (", ".join(f"{run['return']:.3g}" for run in runs) for runs in sides)
+            yield f"`{off}`", task.rpartition(":")[2], f"{steps:,}", *returns

@@ -35,6 +35,7 @@ class Policy:
 
     def __init__(self, agent: Agent) -> None:
         self.agent, self.spaces = agent, agent.inputs.spaces
+        self.needs_rewards = agent.needs_rewards  # if not, `reward` is ignored
         self.all_legal = np.ones((1, self.spaces.actions), bool)
         self.reset()
 
@@ -44,25 +45,41 @@ class Policy:
         self.action: Any = None
         self.memory = np.zeros((1, self.agent.memory_size), np.float32)
 
-    def see(self, observation: Any, last_action: Any = None) -> Array:
+    def see(self, observation: Any, last_action: Any = None, reward: Any = None) -> Array:
         flat = self.spaces.flatten([self.spaces.read(observation)])
         before = self.action if last_action is None else self.spaces.index(last_action)
-        self.inputs = self.agent.inputs.push(self.inputs, flat, before)
+        self.inputs = self.agent.inputs.push(self.inputs, flat, before, self.checked(reward))
         return self.inputs
 
-    def q_values(self, observation: Any, last_action: Any = None) -> Array:
+    def checked(self, reward: Any) -> float:
+        if not self.needs_rewards:
+            return 0
+        if reward is None:
+            raise Mistake(
+                "this agent reads its rewards: give reward= the one that came with the "
+                "observation, or 0 at the start of an episode"
+            )
+        if np.size(reward) != 1 or np.asarray(reward).dtype.kind not in "biuf":
+            raise Mistake(f"reward={reward!r} must be one number")
+        if not np.isfinite(reward):
+            raise Mistake(f"reward={reward!r} must be finite")
+        return float(np.asarray(reward).item())
+
+    def q_values(self, observation: Any, last_action: Any = None, *, reward: Any = None) -> Array:
         """An agent that reads its last action assumes that it was greedy, unless told."""
         if self.spaces.ranges or not has_q_values(self.agent):
             raise Mistake("this agent has no list of Q-values: call act, which may set value")
-        q, self.memory = self.agent.q_values(self.see(observation, last_action), self.memory)
+        inputs = self.see(observation, last_action, reward)
+        q, self.memory = self.agent.q_values(inputs, self.memory)
         self.action = int(q.argmax())
         return q[0]
 
-    def act(self, observation: Any, action_mask: Any = None) -> Any:
-        """The greedy action, among those that the mask allows."""
+    def act(self, observation: Any, action_mask: Any = None, *, reward: Any = None) -> Any:
+        """The greedy action, of those that the mask allows. `reward` came with the observation."""
         mask = mask_of(None, observation, {"action_mask": action_mask})
         legal = self.all_legal if mask is None else self.spaces.legal(mask)[None]
-        self.action, self.memory, q, _ = self.agent.act(self.see(observation), legal, self.memory)
+        inputs = self.see(observation, reward=reward)
+        self.action, self.memory, q, _ = self.agent.act(inputs, legal, self.memory)
         self.value = None if q is None else float(q[0, 0 if self.spaces.ranges else self.action[0]])
         return self.spaces.for_task(self.action)[0]
 

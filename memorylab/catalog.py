@@ -9,10 +9,12 @@ from collections.abc import Iterator, Mapping
 from enum import Enum
 from pathlib import Path
 from types import ModuleType
+from typing import cast
 
 import gymnasium
 
 import core
+from memorylab.layers import Encoder, convolutions
 from memorylab.settings.errors import Mistake, choose
 
 HOME = Path(core.__file__).parent
@@ -69,6 +71,20 @@ def agent_class(name: str) -> type[core.Agent]:
     if not (isinstance(found, type) and issubclass(found, core.Agent)):
         raise Mistake(f"agt_{name}.py must define a class Agent that extends core.Agent")
     return found
+
+
+def encoder(name: str | None) -> Encoder | None:
+    """The part that the setting `encoder` names."""
+    if name is None:
+        return None
+    if (name := choose("encoder", str(name), ["conv", *agent_names()])) == "conv":
+        return convolutions.encoder
+    if not callable(found := getattr(module(f"agt_{name}"), "encoder", None)):
+        raise Mistake(
+            f"agt_{name}.py has no function encoder(net, x): write one as in "
+            "memorylab/layers/convolutions.py, or choose conv"
+        )
+    return cast(Encoder, found)
 
 
 def task_members(world: str) -> Mapping[str, Enum]:

@@ -124,7 +124,7 @@ class ContinuousAgent(DeepAgent):
             "batch_size": 128,
             "train_interval": 8,
             "target_update": 0.1,
-            "replay_size": room_for(200_000, numbers),
+            "replay_size": room_for(200_000, task.spaces),
         }
         if not remembers:
             return usual

@@ -1,4 +1,4 @@
-"""Puts an agent together: its algorithm, its memory, and the settings of both."""
+"""Puts an agent together: its algorithm, its encoder, its memory, and their settings."""
 
 import sys
 from collections.abc import Mapping
@@ -10,8 +10,8 @@ import numpy as np
 
 from memorylab import catalog
 from core import Agent, Settings
-from memorylab.layers import MemoryPart
-from memorylab.settings import LayerSettings, MemorySettings, config
+from memorylab.layers import Encoder, MemoryPart
+from memorylab.settings import GradientSettings, LayerSettings, MemorySettings, config
 from memorylab.settings.errors import Mistake, choose
 from memorylab.tasks.inputs import Inputs
 from memorylab.tasks.problem import Problem
@@ -45,6 +45,8 @@ class Design(NamedTuple):
         """The memory's, and then the algorithm's."""
         own = beside(self.memory, "defaults")
         found = (own(task) if own else {}) | self.algorithm.defaults(task, self.kind.remembers)
+        if task.spaces.images and issubclass(self.Settings, GradientSettings):
+            found = {"encoder": "conv"} | found
         return applicable(self.Settings, found)
 
     def restore(self, saved: Mapping[str, Any], folder: Path) -> Any:
@@ -54,13 +56,15 @@ class Design(NamedTuple):
 
     def make(self, settings: Any, spaces: Spaces, horizon: int, seed: int) -> Agent:
         parts: Any = {"memory": self.memory} if self.memory else {}
-        inputs, rng = Inputs(spaces, settings, horizon), np.random.default_rng([seed, 0])
-        return self.algorithm(settings, inputs, rng, **parts)
+        inputs = Inputs(
+            spaces, settings, horizon, catalog.encoder(getattr(settings, "encoder", None))
+        )
+        return self.algorithm(settings, inputs, np.random.default_rng([seed, 0]), **parts)
 
 
-def beside(memory: MemoryPart | None, name: str) -> Any:
-    """A memory's file may also have its own `Settings`, and its `defaults(task)`."""
-    return memory and getattr(sys.modules.get(memory.__module__), name, None)
+def beside(part: MemoryPart | Encoder | None, name: str) -> Any:
+    """A part's file may also have its own `Settings`, and a memory's its `defaults(task)`."""
+    return part and getattr(sys.modules.get(part.__module__), name, None)
 
 
 @cache
@@ -79,9 +83,12 @@ def design_of(agent: str, given: Mapping[str, Any]) -> Design:
     """The setting `memory`, if it is among those given, names the agt_*.py with that function."""
     algorithm = catalog.agent_class(agent)
     memory, usual = usual_memory(algorithm)
-    name = given.get("memory", usual) if issubclass(algorithm.Settings, LayerSettings) else None
-    if name is None:
+    if not issubclass(algorithm.Settings, LayerSettings):
         return Design(algorithm, None, None, algorithm.Settings)
+    of_encoder = beside(catalog.encoder(given.get("encoder")), "Settings") or LayerSettings
+    own = combined(algorithm.Settings, of_encoder)
+    if (name := given.get("memory", usual)) is None:
+        return Design(algorithm, None, None, own)
     if name != usual:
         name = choose("memory", str(name), catalog.agent_names())
         if not callable(memory := getattr(catalog.module(f"agt_{name}"), "memory", None)):
@@ -89,7 +96,7 @@ def design_of(agent: str, given: Mapping[str, Any]) -> Design:
                 f"agt_{name}.py has no function memory(net, features, x): write one as in "
                 f"agt_gru.py, or choose from {', '.join(catalog.MEMORIES)}"
             )
-    parts: Any = algorithm.Settings, beside(memory, "Settings") or MemorySettings, MemorySettings
+    parts: Any = own, beside(memory, "Settings") or MemorySettings, MemorySettings
     return Design(algorithm, memory, name, combined(*parts))
 
 

@@ -12,20 +12,32 @@ from memorylab.deep.replay import Batch
 from memorylab.layers import MemoryPart, Tensor
 from memorylab.layers.startup import tf
 from memorylab.learner import NetworkAgent
-from memorylab.settings import QLearningSettings, Steps, setting
-from memorylab.settings.fields import Watched
+from memorylab.settings import NoveltySettings, Steps, setting
+from memorylab.settings.fields import Watched, idle
+from memorylab.settings.run import fixed
 from memorylab.tasks.inputs import Inputs
 
 # Loss weights, beside the leader's 1. The first head's targets have the least variance, so it is an
 # auxiliary task that shapes the shared features. The other heads hardly move those.
 FIRST_HEAD_WEIGHT, OTHER_HEADS_WEIGHT = 0.3, 0.001
+CURIOSITY_WHILE_LEARNING = 0.2  # the share of `novelty` that is kept while greedy returns vary
 
 
-class HeadsSettings(QLearningSettings):
+class HeadsSettings(NoveltySettings):
     """several heads"""
 
     leading_head: int | None = setting(None, "0 to 3: keep that head in the lead", ge=0, le=3)
+    reward_contest: bool = fixed(True, "do without last_reward, unless that is clearly worse")
     usual_length: Steps = setting(100, "the episode length that it is scaled for", fixed=True)
+
+    def unused(self) -> dict[str, str]:
+        return super().unused() | idle(
+            (not self.last_reward, "last_reward is off", "reward_contest")
+        )
+
+    @property
+    def hides_rewards(self) -> bool:
+        return self.last_reward and self.reward_contest
 
 
 class Head(NamedTuple):
@@ -50,6 +62,7 @@ class MultiHeadAgent(NetworkAgent):
     takes = ("discrete", "continuous")
     action_bins = 9
     tells_time = hands_over_best = True
+    exploring_weights = "average"  # as when it is graded, so that the contests are fair
     COUNTERS = (*NetworkAgent.COUNTERS, "at_stake", "most_at_stake")
 
     @staticmethod
@@ -58,7 +71,10 @@ class MultiHeadAgent(NetworkAgent):
 
     @staticmethod
     def first_leader(rewards: Array) -> int:
-        """The head that leads until another earns more, from the first rollout with an ending."""
+        """The head that leads until another earns more, from the first rollout with an ending.
+
+        `rewards` are those of its steps that did not end an episode.
+        """
         return 0
 
     def __init__(
@@ -98,14 +114,26 @@ class MultiHeadAgent(NetworkAgent):
         weights[0], weights[self.standings.leader] = FIRST_HEAD_WEIGHT, 1
         return {"head_weights": weights / weights.sum(), "bound": np.array(2 * self.most_at_stake)}
 
-    def all_q_values(self, inputs: Array, memory: Array) -> tuple[Array, Array]:
-        """[N, heads, A]. They play by the averaged weights, as they will when they are graded."""
-        output, model = self.model.output(self.layers["average"], inputs, memory), self.model
-        return output.reshape(len(inputs), model.heads, -1) * model.scaling.scale[:, None], memory
+    @property
+    def curious_share(self) -> float:
+        return super().curious_share * (1 if self.standings.is_stuck else CURIOSITY_WHILE_LEARNING)
+
+    @property
+    def needs_rewards(self) -> bool:
+        hides = self.settings.hides_rewards
+        return self.standings.needs_rewards if hides else self.settings.last_reward
+
+    @property
+    def may_shed_rewards(self) -> bool:
+        return self.standings.needs_rewards
 
     def q_values(self, inputs: Array, memory: Array) -> tuple[Array, Array]:
-        q, memory = self.all_q_values(inputs, memory)
-        return q[:, self.standings.leader], memory
+        if self.inputs.last_reward and not self.needs_rewards:
+            inputs = self.inputs.hiding_rewards(inputs)
+        model, leader = self.model, self.standings.leader
+        q = model.output(self.layers["average"], inputs, memory)
+        q = q.reshape(len(inputs), model.heads, -1)[:, leader]
+        return q * model.scaling.scale[leader], memory
 
     def act(self, inputs: Array, legal: Array, memory: Array) -> Choice:
         if not self.inputs.spaces.bins:
@@ -123,6 +151,13 @@ class MultiHeadAgent(NetworkAgent):
         self.at_stake, self.most_at_stake = sums[-1], max(self.most_at_stake, float(sums.max()))
         ended = transitions.terminated | transitions.truncated
         transitions = transitions._replace(terminated=ended, truncated=np.zeros_like(ended))
+        if self.settings.hides_rewards:  # it learns from just what it saw
+            hide, rows = self.inputs.hiding_rewards, ~transitions.extras["sees_rewards"]
+            inputs, next_inputs = (
+                hide(transitions.inputs, rows),
+                hide(transitions.next_inputs, rows),
+            )
+            transitions = transitions._replace(inputs=inputs, next_inputs=next_inputs)
         return super().learn(transitions, steps)
 
     def settled(self) -> dict[str, Any]:
@@ -131,16 +166,19 @@ class MultiHeadAgent(NetworkAgent):
 
     def get_weights(self) -> Saved:
         now = self.standings
-        return super().get_weights() | {"leader": now.leader, "exploring": now.exploring}
+        own = {"leader": now.leader, "exploring": now.exploring, "needs_rewards": now.needs_rewards}
+        return super().get_weights() | own
 
     def set_weights(self, weights: Saved) -> None:
         super().set_weights(weights)
         self.standings.leader = weights.get("leader", 0)
         self.standings.exploring = weights.get("exploring", STEADY)
+        self.standings.needs_rewards = weights.get("needs_rewards", False)
 
     def get_state(self) -> Saved:
-        return super().get_state() | {"has_leader": self.standings.has_leader}
+        now = self.standings
+        return super().get_state() | {"has_leader": now.has_leader, "is_stuck": now.is_stuck}
 
     def set_state(self, state: Saved) -> None:
         super().set_state(state)
-        self.standings.has_leader = state["has_leader"]
+        self.standings.has_leader, self.standings.is_stuck = state["has_leader"], state["is_stuck"]

@@ -104,6 +104,7 @@ class EnvOptions(Settings):
 class AgentOptions:
     """What the machinery asks of an agent, beyond acting and learning."""
 
+    settings: Any
     takes: ClassVar[tuple[str, ...]] = ("discrete",)  # actions: those, "continuous", or both
     action_bins: ClassVar[int] = 0  # if set, it discretises each continuous number into so many
     tells_time: ClassVar[bool] = False  # it knows the time, so its values end at the step limit
@@ -124,6 +125,16 @@ class AgentOptions:
     def has_learned(self) -> bool:
         """False while it has only collected transitions. Until then, nothing counts as solved."""
         return True
+
+    @property
+    def needs_rewards(self) -> bool:
+        """Whether it must be given each reward in order to act."""
+        return bool(self.settings.last_reward)
+
+    @property
+    def may_shed_rewards(self) -> bool:
+        """It needs them now, but is learning to do without. So no default stop ends it early."""
+        return False
 
     def settled(self) -> dict[str, Any]:
         """The settings that it has found for itself, such as a `gamma`."""

@@ -55,7 +55,10 @@ class TableAgent(Agent):
         self.max_rows = MAX_BYTES // (INDEX_BYTES + 2 * (self.q[0].nbytes + self.known[0].nbytes))
 
     def unused(self) -> dict[str, str]:
-        return {"code_flags": "a table tells all codes apart"}
+        return {
+            "code_flags": "a table tells all codes apart",
+            "last_reward": "a table cannot list rewards",
+        }
 
     def rows(self, inputs: Array) -> Array:
         return np.fromiter(map(self.index.get, keys_of(inputs), repeat(0)), int, len(inputs))

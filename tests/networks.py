@@ -104,7 +104,8 @@ def from_the_manual():
     pages = "".join(page.read_text("utf-8") for page in sorted((ROOT / "docs").glob("*.md")))
     for name, source in re.findall(r"```python\n# (agt_\w+)\.py\n(.*?)```", pages, re.S):
         exec(source, names := {"__name__": name})
-        yield name, names["Agent"]
+        if "Agent" in names:  # or else it holds only a part
+            yield name, names["Agent"]
 
 
 AGENTS = {

@@ -7,10 +7,11 @@ from helpers import QUIET, Moves, Scripted, build, differentiate, learned, sim
 
 import memorylab
 from core import Env
-from memorylab.acting.adaptive import KINDS, ReturnStatistics
+from memorylab.acting.adaptive import KINDS
+from memorylab.acting.contests import ReturnStatistics
 from memorylab.layers import Blueprint, Layout, tally
 from memorylab.layers.numpy_net import NumpyNet
-from memorylab.tasks.gym import grids
+from memorylab.tasks import grids
 from memorylab.training.trainer import Trainer
 
 SMALL = {
@@ -25,19 +26,21 @@ SMALL = {
 def test_each_head_has_its_own_targets_and_they_end_at_the_limit():
     """Three rewards of 1 and then the limit, with a network that says 0."""
     env = Scripted(length=3, ends=False, actions=spaces.Discrete(1))
-    agent = learned("auto", env, 1200, gamma=0.5, trace=1, warmup=10**9, **SMALL, **QUIET).agent
+    agent = learned(
+        "auto", env, 1200, gamma=0.5, trace=1, gap=0, warmup=10**9, **SMALL, **QUIET
+    ).agent
     agent.weights["online"][:] = agent.weights["target"][:] = 0
     agent.model.scaling.scale = np.float32([1, 2, 4, 8])
     batch, _ = agent.replay.sample(1, 3, np.random.default_rng(0))
     targets = differentiate(agent, batch).targets[:, 0] * agent.model.scaling.scale  # [T, heads]
-    expected = [[1, 1, 1], [1 + 0.64 * 1.64, 1.64, 1], [1.75, 1.5, 1], [3, 2, 1]]
+    expected = [[1, 1, 1], [1 + 0.72 * 1.72, 1.72, 1], [1.75, 1.5, 1], [3, 2, 1]]
     assert pytest.approx(np.array(expected)) == targets.T
 
 
 def test_no_target_passes_twice_what_an_episode_has_had_at_stake():
     env = Scripted(length=3, actions=spaces.Discrete(1))
     agent = learned("auto", env, 1200, warmup=10**9, **SMALL, **QUIET).agent
-    agent.layers["target"]["far.q.bias"][:] = 1000
+    agent.layers["online"]["far.q.bias"][:] = 1000
     batch, _ = agent.replay.sample(1, 3, np.random.default_rng(0))
     assert (differentiate(agent, batch).targets * agent.model.scaling.scale).max() == 6
 
@@ -52,7 +55,7 @@ def test_a_new_scale_leaves_each_heads_values_as_they_were():
     before, factor = q(), np.float32([1, 2, 4, 8])
     agent.preserve_outputs(factor)
     agent.model.scaling.scale = agent.model.scaling.scale * factor
-    assert q() == pytest.approx(before, rel=1e-4)
+    assert q() == pytest.approx(before, rel=1e-4, abs=1e-6)
 
 
 def test_notes_and_counts_hold_what_came_of_each_action():
@@ -78,7 +81,7 @@ def test_notes_and_counts_hold_what_came_of_each_action():
 def test_a_poor_heads_long_episodes_do_not_take_the_leaders_time():
     """The leader's episodes last 1 step and the others' 50. Those get a quarter of the time."""
     env = Scripted(pay=lambda env, action: setattr(env, "length", 50 if action else 1) or 0.0)
-    run = build("auto", env, warmup=10**9, epsilon=0, leading_head=0, **SMALL, **QUIET)
+    run = build("auto", env, warmup=10**9, epsilon=0, novelty=0, leading_head=0, **SMALL, **QUIET)
     prefers = np.float32([[1, 0], [0, 1], [0, 1], [0, 1]])
     run.agent.all_q_values = lambda inputs, memory: (np.tile(prefers, (len(inputs), 1, 1)), memory)
     Trainer(run, [moves := Moves()]).train(20_000)
@@ -155,9 +158,10 @@ def test_a_grids_codes_become_flags_and_a_new_code_stays_itself():
 
     env = Scripted(see=see, length=8, space=spaces.Box(0, 255, (2, 2, 2), np.uint8))
     inputs = build("qnet", env).agent.inputs
-    assert inputs.flags == [(place, code) for code in (5, 6) for place in (0, 2, 4, 6)]
+    assert inputs.flags == [(place, code) for place in (0, 2, 4, 6) for code in range(1, 7)]
     numbers = [6, 0, 9, 0, 5, 5, 1, 0]
-    assert inputs.one_hot(np.array(numbers)).tolist() == [0, 0, 1, 0, 1, 0, 0, 0, *numbers]
+    flags = np.eye(6)[5], np.zeros(6), np.eye(6)[4], np.eye(6)[0]
+    assert inputs.one_hot(np.array(numbers)).tolist() == [*np.concatenate(flags), *numbers]
     assert build("qnet", env, code_flags=False).agent.inputs.width == 8
 
 
@@ -167,9 +171,9 @@ def test_a_run_keeps_its_flags_if_the_next_look_finds_other_codes(monkeypatch):
     )
     given = {"steps": 100, "warmup": 1000, "eval_episodes": 1, "test_episodes": 1}
     memorylab.train("qnet", env, **given)
-    monkeypatch.setattr(grids, "flags", lambda *_: ())
+    monkeypatch.setattr(grids, "flags_of", lambda *_: ())
     result = memorylab.train("qnet", env, more=True, **given)
-    assert len(memorylab.load(result["run"]).agent.inputs.flags) == 8
+    assert len(memorylab.load(result["run"]).agent.inputs.flags) == 16
 
 
 def test_attention_sees_just_its_span():

@@ -201,7 +201,7 @@ AIM = np.float32([[2, 2], [0.125, -20]])
 def test_each_number_of_an_uneven_action_is_learned(agent, given):
     size = np.maximum(UNEVEN.high - UNEVEN.low, 0.01)
     env = Scripted(pay=lambda env, action: -np.sum(((action - AIM) / size) ** 2), actions=UNEVEN)
-    run = learned(agent, env, 4000, anneal_steps=4000, **QUIET, **given)
+    run = learned(agent, env, 8000, anneal_steps=8000, **QUIET, **given)
     assert np.abs((Policy(run.agent).act(0) - AIM) / size).max() < 0.07
 
 

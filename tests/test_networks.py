@@ -109,8 +109,11 @@ def test_no_gradient_passes_what_is_frozen(install):
 @pytest.mark.parametrize("name", AGENTS)
 def test_every_weights_gradient_matches_finite_differences(name, install, monkeypatch):
     monkeypatch.setattr(TensorFlowNet, "frozen", Net.frozen)
+    plain = {"novelty": 0} if name == "agt_auto" else {}  # its loss is not the one that is reported
     # With no double Q-learning and no cuts, the targets do not move with the weights.
-    run, batch = shaken(install(AGENTS[name]), activation="tanh", double=False, target_network=True)
+    run, batch = shaken(
+        install(AGENTS[name]), activation="tanh", double=False, target_network=True, **plain
+    )
     agent, weights = run.agent, run.agent.weights["online"].copy()
     gradient = differentiate(agent, batch).gradient
 

@@ -56,7 +56,10 @@ def test_any_network_takes_any_memory(agent, memory, delta):
 
     def after(*observations):
         state = np.zeros((1, model.sketch.memory_size), "f")
-        return [model.output(weights, np.float32([[x]]), state) for x in observations][-1]
+        return [
+            model.output(weights, np.full((1, model.inputs.size), x, "f"), state)
+            for x in observations
+        ][-1]
 
     assert np.abs(after(1, 0) - after(-1, 0)).max() > 1e-5
 

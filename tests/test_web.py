@@ -24,7 +24,8 @@ EPISODE = """() => {
   const steps = [];
   for (game.begin(); !game.episode.ended; ) {
     const action = steps.length % 3 == 2 ? 1 : game.agent.action;
-    steps.push({seen: game.episode.observation(), q: game.agent.q, action});
+    const {reward} = game.episode;
+    steps.push({seen: game.episode.observation(), q: game.agent.q, action, reward});
     game.step(action);
   }
   return {steps, earned: game.episode.earned, start: game.episode.start};

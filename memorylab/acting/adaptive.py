@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from core import Agent, Array, Choice, Rng, Saved, Step
+from memorylab.acting.contests import Plateau, ReturnStatistics, RewardContest
 from memorylab.acting.exploration import QExplorer, QFunction, running_sums
 
 KINDS = ("sparing", "held", "steady")
@@ -15,40 +17,18 @@ OTHER_KINDS = 0.1  # the leading head plays, with any kind
 OTHER_HEADS = 0.1  # any head plays, with the leading kind
 EVALUATING = 0.15  # any head plays greedily
 RANK_BASED = 0.5  # the share of random actions that favour those next in rank
-Z_THRESHOLD = 2.5  # standard errors; it is tested after every rollout, so 2 would be too few
 # Exploring less nearly always earns a little more, so a kind must lead by more than a little.
 MIN_EFFECT_SIZE = 0.25  # standard deviations of a return
 DECAY_SPAN = 0.15  # returns are forgotten over this share of the run so far
-MIN_EPISODES = 5
 
 
-class ReturnStatistics:
-    """The recent returns of some candidates."""
+class Ended(NamedTuple):
+    """The episodes that ended in a rollout."""
 
-    def __init__(self, candidates: int) -> None:
-        self.sums = np.zeros((3, candidates))  # of 1, of the return and of its square
-
-    def add(self, candidate: Array, returns: Array) -> None:
-        for power, sums in enumerate(self.sums):
-            np.add.at(sums, candidate, returns**power)
-
-    def moments(self) -> tuple[Array, Array, Array]:
-        """Each one's count, mean and variance."""
-        count = np.maximum(self.sums[0], 1e-9)
-        mean, square = self.sums[1:] / count
-        return count, mean, np.maximum(square - mean**2, 0)
-
-    def is_constant(self, candidate: int) -> bool:
-        count, mean, variance = (each[candidate] for each in self.moments())
-        return bool(count > MIN_EPISODES and variance <= 1e-12 * mean**2)
-
-    def leader_after(self, leader: int, effect_size: float = 0) -> int:
-        """Another takes over once a z-test puts it ahead by `effect_size` standard deviations."""
-        count, mean, variance = self.moments()
-        error = np.sqrt(variance / count + variance[leader] / count[leader])
-        lead = mean - mean[leader] - Z_THRESHOLD * error - effect_size * np.sqrt(variance[leader])
-        ahead = (lead > 1e-6 * np.abs(mean)) & (np.minimum(count, count[leader]) > MIN_EPISODES)
-        return int(np.where(ahead, lead, -np.inf).argmax()) if ahead.any() else leader
+    returns: Array
+    head: Array
+    kind: Array
+    saw_rewards: Array
 
 
 class AdaptiveExplorer(QExplorer):
@@ -63,7 +43,8 @@ class AdaptiveExplorer(QExplorer):
         self, agent: Agent, rng: Rng, q_values: QFunction, episode_length: Callable[[], int]
     ) -> None:
         super().__init__(agent, rng, q_values)
-        self.episode_length, self.earned = episode_length, np.zeros(self.settings.copies)
+        self.episode_length = episode_length
+        self.earned = np.zeros(self.settings.copies)
         self.kinds, self.kind = ReturnStatistics(len(KINDS)), STEADY
         # The head and the kind of each environment, for each step of the rollout and the one after.
         self.assigned = [np.zeros((2, self.settings.copies), int)]
@@ -76,18 +57,15 @@ class AdaptiveExplorer(QExplorer):
     def act(self, inputs: Array, legal: Array, memory: Array, age: Array) -> Choice:
         now, settings = self.assigned[-1], self.settings
         if len(rows := np.flatnonzero(age == 0)):
-            shift = self.steps / (20 * max(self.episode_length(), 1))  # so that roles rotate
             now = now.copy()
-            now[:, rows] = _, kind = self.assign((rows + shift) / settings.copies % 1)
+            now[:, rows] = _, kind = self.assign(self.turns()[rows])
             share = self.lowest_share ** self.rng.random(len(rows)) ** 2
             self.shares[rows] = np.where(kind == STEADY, 1, share * (kind != GREEDY))
         self.assigned.append(now)
         self.longest_hold = np.where(now[1] == HELD, settings.hold, 1).repeat(self.numbers)
         # A first action can decide all that follows. Later, some must pass several rare inputs.
         self.rare_shares = np.where(age == 0, 2 * (self.shares > 0), self.shares**0.2)
-        q, memory = self.q_values(inputs, memory)
-        q = q[np.arange(len(q)), now[0]] if q.ndim == 3 else q  # [N, heads, A] or [N, A]
-        return Choice(self.choose(q, legal, inputs, age), memory, q)
+        return self.act_by(now[0], inputs, legal, memory, age)
 
     def is_rare(self, inputs: Array, age: Array) -> Array:
         return super().is_rare(inputs, age) | (age == 0)
@@ -107,17 +85,17 @@ class AdaptiveExplorer(QExplorer):
         decay = np.exp(-(steps - self.steps) / (DECAY_SPAN * steps))
         super().observe(transitions, steps)
         ended = transitions.terminated | transitions.truncated  # [T, N]
+        if self.has_novelty:  # its episodes do not try to earn
+            ended = ended & ~transitions.extras["is_curious"]
         returns = running_sums(self.earned, transitions.reward, transitions.age)
         head, kind = np.stack(self.assigned[-len(ended) - 1 : -1], 1)[:, ended]
         self.assigned, self.earned = self.assigned[-1:], returns[-1]
-        self.judge(transitions, decay, head, kind, returns[ended])
+        saw_rewards = transitions.extras.get("sees_rewards", ended)[ended]
+        self.judge(Ended(returns[ended], head, kind, saw_rewards), decay)
 
-    def judge(
-        self, transitions: Step, decay: float, head: Array, kind: Array, returns: Array
-    ) -> None:
-        """Take in the episodes that ended in a rollout."""
-        self.kinds.sums *= decay
-        self.kinds.add(kind, returns)
+    def judge(self, ended: Ended, decay: float) -> None:
+        self.kinds.fade(decay)
+        self.kinds.add(ended.kind, ended.returns)
         self.kind = self.kinds.leader_after(self.kind, MIN_EFFECT_SIZE)
         if self.kind == STEADY and self.kinds.is_constant(STEADY):  # it finds nothing to learn
             self.kind = HELD
@@ -140,13 +118,15 @@ class Standings:
     leader: int = 0
     has_leader: bool = False
     exploring: int = STEADY
+    needs_rewards: bool = False
+    is_stuck: bool = True  # the leader's greedy return has long been the same
 
 
 class HeadsExplorer(AdaptiveExplorer):
     """It chooses among heads too. `q_values` gives [N, heads, A].
 
     Greedy episodes judge the heads, since in exploring ones a cautious head would win. The leader's
-    exploring episodes judge the kinds.
+    exploring episodes judge the kinds, and whether it needs its rewards.
     """
 
     def __init__(
@@ -162,6 +142,8 @@ class HeadsExplorer(AdaptiveExplorer):
         super().__init__(agent, rng, q_values, episode_length)
         self.standings, self.first_leader = standings, first_leader
         self.heads = ReturnStatistics(heads)
+        self.rewards = RewardContest(self.settings.copies)
+        self.plateau = Plateau()
 
     def assign(self, turn: Array) -> Array:
         kind, evaluates = super().assign(turn)[1], turn >= 1 - EVALUATING
@@ -169,23 +151,41 @@ class HeadsExplorer(AdaptiveExplorer):
         head = np.where(turn >= 1 - EVALUATING - OTHER_HEADS, anyone, self.standings.leader)
         return np.array([head, np.where(evaluates, GREEDY, kind)])
 
-    def judge(
-        self, transitions: Step, decay: float, head: Array, kind: Array, returns: Array
-    ) -> None:
-        now, greedy = self.standings, kind == GREEDY
-        if len(returns) and not now.has_leader:
-            now.leader, now.has_leader = self.first_leader(transitions.reward), True
-        exploring = ~greedy & (head == now.leader)
-        super().judge(transitions, decay, head[exploring], kind[exploring], returns[exploring])
-        self.heads.sums *= decay
-        self.heads.add(head[greedy], returns[greedy])
+    def act_by(self, head: Array, inputs: Array, legal: Array, memory: Array, age: Array) -> Choice:
+        if not self.settings.hides_rewards:
+            return super().act_by(head, inputs, legal, memory, age)
+        explores = self.assigned[-1][1] != GREEDY
+        sees = self.rewards.assign(age == 0, explores, self.standings.needs_rewards, self.rng)
+        inputs = self.agent.inputs.hiding_rewards(inputs, ~sees)
+        choice = super().act_by(head, inputs, legal, memory, age)
+        return choice._replace(extras={**choice.extras, "sees_rewards": sees})
+
+    def observe(self, transitions: Step, steps: int) -> None:
+        now, ended = self.standings, transitions.terminated | transitions.truncated
+        if not now.has_leader and ended.any():
+            now.leader, now.has_leader = self.first_leader(transitions.reward[~ended]), True
+        super().observe(transitions, steps)
+
+    def judge(self, ended: Ended, decay: float) -> None:
+        now, greedy = self.standings, ended.kind == GREEDY
+        exploring = Ended(*(each[~greedy & (ended.head == now.leader)] for each in ended))
+        super().judge(exploring, decay)
+        self.heads.fade(decay)
+        self.heads.add(ended.head[greedy], ended.returns[greedy])
         now.leader, now.exploring = self.heads.leader_after(now.leader), self.kind
         if self.settings.leading_head is not None:
             now.leader = self.settings.leading_head
+        if self.settings.hides_rewards:
+            self.rewards.add(exploring.saw_rewards, exploring.returns, decay)
+            now.needs_rewards = self.rewards.are_needed(now.needs_rewards)
+        leading = ended.returns[greedy & (ended.head == now.leader)]
+        now.is_stuck = self.plateau.holds_after(leading, self.steps)
 
     def get_state(self) -> Saved:
-        return super().get_state() | {"heads": self.heads.sums}
+        own = {"plateau": dict(vars(self.plateau)), "rewards": self.rewards.get_state()}
+        return super().get_state() | own | {"heads": self.heads.sums}
 
     def set_state(self, state: Saved) -> None:
         super().set_state(state)
-        self.heads.sums = state["heads"]
+        self.heads.sums, self.plateau = state["heads"], Plateau(**state["plateau"])
+        self.rewards.set_state(state["rewards"])

@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from core import Agent, Array, Choice, Rng, Saved, Step
+from memorylab.acting import curiosity
 from memorylab.acting.moments import Moments
 from memorylab.acting.policies import best, draw, greedy, probabilities
 
@@ -24,7 +26,8 @@ class Explorer(ABC):
     """The behaviour policy: it plays for an agent, and holds what exploration must remember."""
 
     def __init__(self, agent: Agent, rng: Rng) -> None:
-        self.agent, self.settings, self.rng = agent, agent.settings, rng
+        self.agent: Any = agent
+        self.settings, self.rng = agent.settings, rng
         self.steps = 0  # where the schedules stand
 
     @abstractmethod
@@ -56,21 +59,45 @@ class QExplorer(Explorer):
         self.held_for = np.zeros_like(self.held)  # and for how many more steps
         self.longest_hold = self.settings.hold
         self.tries = np.ones(self.spaces.options)
-        self.seen = Moments(agent.inputs.size)
+        self.seen = Moments(len(agent.inputs.sampled))
         # One random action can spoil a long episode, so environments differ in epsilon (Ape-X).
         self.lowest_share = self.settings.epsilon_spread if self.settings.epsilon_varies else 1
         self.shares = self.lowest_share ** np.linspace(0, 1, copies)
         self.rare_shares = np.ones(copies)
         self.heeds_rare = self.settings.epsilon_varies and self.settings.rare_inputs
+        self.episode_length: Callable[[], int] = lambda: self.agent.longest
+        self.has_novelty = bool(getattr(self.settings, "novelty", 0))
+        self.is_curious = np.zeros(copies, bool)  # in this episode, the novelty head acts
+        if self.has_novelty:
+            self.q_values = self.agent.all_q_values
 
     def observe(self, transitions: Step, steps: int) -> None:
         super().observe(transitions, steps)
         if self.heeds_rare:
-            self.seen.add(transitions.inputs.reshape(-1, transitions.inputs.shape[-1]))
+            sampled = self.agent.inputs.sampled
+            self.seen.add(transitions.inputs.take(sampled, axis=-1).reshape(-1, len(sampled)))
 
     def act(self, inputs: Array, legal: Array, memory: Array, age: Array) -> Choice:
-        q, memory = self.q_values(inputs, memory)
-        return Choice(self.choose(q, legal, inputs, age), memory, q)
+        return self.act_by(0, inputs, legal, memory, age)
+
+    def turns(self) -> Array:
+        """A number from 0 to 1 that gives each environment's next episode its role. They rotate."""
+        shift = self.steps / (20 * max(self.episode_length(), 1))
+        return (np.arange(self.settings.copies) + shift) / self.settings.copies % 1
+
+    def act_by(self, head: Any, inputs: Array, legal: Array, memory: Array, age: Array) -> Choice:
+        """Where there are Q-values for several heads, each row follows its own `head`."""
+        all_q, memory = self.q_values(inputs, memory)  # [N, heads, A] or [N, A]
+        q = all_q[np.arange(len(all_q)), head] if all_q.ndim == 3 else all_q
+        if not self.has_novelty:
+            return Choice(self.choose(q, legal, inputs, age), memory, q)
+        takes_turn = curiosity.takes_turn(self.turns(), self.agent.curious_share)
+        self.is_curious = np.where(age == 0, takes_turn, self.is_curious)
+        followed = np.where(
+            self.is_curious[:, None], curiosity.perturbed(all_q[:, -1], self.rng), q
+        )
+        extras = {"is_curious": self.is_curious}
+        return Choice(self.choose(followed, legal, inputs, age), memory, q, extras)
 
     def choose(self, q: Array, legal: Array, inputs: Array, age: Array) -> Array:
         q, legal = self.spaces.by_number(q), self.spaces.by_number(legal)
@@ -92,6 +119,9 @@ class QExplorer(Explorer):
             stops_holding = stops_holding | rare
         else:
             epsilon = epsilon * self.shares
+        if self.has_novelty:  # random actions would lead that head astray
+            epsilon = np.where(self.is_curious, curiosity.CURIOUS_EPSILON, epsilon)
+            stops_holding = stops_holding | self.is_curious
         epsilon, stops_holding = epsilon.repeat(self.numbers), stops_holding.repeat(self.numbers)
         if settings.policy == "epsilon_greedy":
             return self.epsilon_greedy(q, legal, stops_holding, epsilon)
@@ -99,7 +129,7 @@ class QExplorer(Explorer):
         return draw(probabilities(settings.policy, q, legal, epsilon, temperature, clip), self.rng)
 
     def is_rare(self, inputs: Array, age: Array) -> Array:
-        return self.seen.rare(inputs)
+        return self.seen.rare(inputs.take(self.agent.inputs.sampled, axis=-1))
 
     def pick(self, q: Array, legal: Array, noise: Array, explores: Array) -> Array:
         """Any legal action where a row explores, and else a best one. `noise` [N, A] decides."""
@@ -124,10 +154,12 @@ class QExplorer(Explorer):
         return self.held
 
     def get_state(self) -> Saved:
-        own = {"held": self.held, "held_for": self.held_for, "tries": self.tries}
-        return super().get_state() | own | {"seen": self.seen.get_state()}
+        own: Saved = {"held": self.held, "held_for": self.held_for, "tries": self.tries}
+        own |= {"is_curious": self.is_curious, "seen": self.seen.get_state()}
+        return super().get_state() | own
 
     def set_state(self, state: Saved) -> None:
         super().set_state(state)
         self.held, self.held_for, self.tries = state["held"], state["held_for"], state["tries"]
         self.seen.set_state(state["seen"])
+        self.is_curious = state["is_curious"]

@@ -1,5 +1,7 @@
 """Running statistics of inputs: to bring them to one scale, and to tell which are rare."""
 
+import copy
+
 import numpy as np
 
 from core import Array, Saved
@@ -24,6 +26,18 @@ class Moments:
         self.variance = (1 - share) * (self.variance + share * shift**2) + share * variance
         self.mean = self.mean + share * shift
         self.low, self.high = np.minimum(self.low, rows.min(0)), np.maximum(self.high, rows.max(0))
+
+    def pooled(self, planes: list[tuple[slice, int]]) -> "Moments":
+        """A copy in which some columns [places, channels] have the statistics of their channel."""
+        pooled = copy.deepcopy(self) if planes else self
+        for columns, channels in planes:
+            mean, variance, low, high = (
+                each[columns].reshape(-1, channels)
+                for each in (pooled.mean, pooled.variance, pooled.low, pooled.high)
+            )
+            variance[:] = variance.mean(0) + mean.var(0)
+            mean[:], low[:], high[:] = mean.mean(0), low.min(0), high.max(0)
+        return pooled
 
     def gain(self) -> Array:
         """1 / standard deviation. A cue that is seldom on becomes large enough to open a gate."""

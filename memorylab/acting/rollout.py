@@ -68,7 +68,7 @@ class Rollout:
         self.age, self.earned = self.age + self.playing, self.earned + reward
         check_finite("a reward", reward, self.age)
         observation, self.legal = self.look()
-        self.inputs = self.agent.inputs.push(self.inputs, observation, self.action)
+        self.inputs = self.agent.inputs.push(self.inputs, observation, self.action, reward)
         after = self.inputs, self.legal
         if (done := terminated | truncated).any():
             self.finish(done)

@@ -6,15 +6,17 @@ from typing import Any, ClassVar
 import numpy as np
 
 from core import Agent, Array, Rng, Saved, Step
+from memorylab.deep import novelty
 from memorylab.deep.defaults import MIN_SEQUENCES
 from memorylab.deep.descent import Update
 from memorylab.deep.gradients import Gradient, Signature, pack
 from memorylab.deep.model import Model
 from memorylab.deep.optimizers import OPTIMIZERS, Sgd
+from memorylab.deep.pixels import Pixels
 from memorylab.deep.programs import Programs
 from memorylab.deep.replay import Batch, Replay
 from memorylab.deep.updater import Updater, learner_process
-from memorylab.layers import MemoryPart, Net, Tensor
+from memorylab.layers import MemoryPart, Net, Tensor, q_of
 from memorylab.settings.errors import Divergence, Mistake
 from memorylab.settings.fields import MAX_BYTES
 from memorylab.tasks.inputs import Inputs
@@ -33,6 +35,7 @@ class DeepAgent(Agent):
     kind = "network"
     default_memory: ClassVar[MemoryPart | None] = None
     replayed: ClassVar[tuple[str, ...]] = ()  # the `extras` [N] of a Step that a Batch gets too
+    exploring_weights: ClassVar[str] = "online"  # those of `all_q_values`
 
     @staticmethod
     def network(net: Net, x: Tensor) -> Any:
@@ -62,9 +65,14 @@ class DeepAgent(Agent):
     ) -> None:
         super().__init__(settings, inputs, rng)
         optional = memory is type(self).default_memory
-        self.model = model = Model(self.network, memory, settings, inputs, heads, optional)
+        seeks = bool(getattr(settings, "novelty", 0))
+        self.counts = novelty.Counts(inputs, settings.copies) if seeks else None
+        head, head_loss = (novelty.head, novelty.loss) if seeks else (None, None)
+        self.model = model = Model(self.network, memory, settings, inputs, heads, optional, head)
         network = model.blueprint._replace(settings=None)
-        gradient = Gradient(network, model.shapes, self.targets, self.loss)
+        gradient = Gradient(
+            network, model.shapes, self.targets, self.loss, Pixels.of(inputs), head_loss
+        )
         self.programs = Programs(gradient.trace, settings)
         self.memory_size = model.sketch.memory_size
         # Replayed sequences start at every so many steps of an episode.
@@ -72,7 +80,8 @@ class DeepAgent(Agent):
         if not (self.stride or settings.n_step):
             raise Mistake("n_step=none needs an agent with a memory: give a number")
         self.check_size()
-        self.replay = Replay(settings, inputs, self.stride or 1, self.memory_size, self.replayed)
+        replayed = (*self.replayed, "slot") if seeks else self.replayed
+        self.replay = Replay(settings, inputs, self.stride or 1, self.memory_size, replayed)
         self.longest = 0  # of the episodes so far
         self.owed = 0.0  # steps that no update has answered yet
         self.steps = 0
@@ -89,7 +98,7 @@ class DeepAgent(Agent):
         rows = max(
             count * (length + settings.lookahead + 1), settings.copies * settings.round_length
         )
-        units = self.inputs.width + sketch.scores
+        units = self.inputs.width + sketch.activations
         units += sum(shape[0] for shape in sketch.shapes.shapes if len(shape) == 1)
         if 16 * units * rows > 2 * MAX_BYTES:  # about four float32 for each unit in each row
             raise Mistake(
@@ -113,6 +122,19 @@ class DeepAgent(Agent):
         """The network's Q-values in the task's units, by one of the three sets of weights."""
         return self.model.output(self.layers[weights], inputs, memory) * self.model.scaling.scale
 
+    def all_q_values(self, inputs: Array, memory: Array) -> tuple[Array, Array]:
+        """Each head's Q-values [N, heads, A], and after them the novelty head's if it has one."""
+        model, weights = self.model, self.layers[self.exploring_weights]
+        outputs, novelty_q = model.run(weights, inputs, memory, auxiliary=True)
+        q = np.reshape(q_of(outputs), (len(inputs), model.heads, -1))
+        q = q * model.scaling.scale[..., None]
+        return q if novelty_q is None else np.concatenate([q, novelty_q[:, None]], 1), memory
+
+    @property
+    def curious_share(self) -> float:
+        """Of the time, in which the novelty head is to act."""
+        return float(self.settings.novelty)
+
     def keeps_memory(self, age: Array) -> Array | slice:
         return self.replay.needs_memory(age)
 
@@ -130,6 +152,9 @@ class DeepAgent(Agent):
         """Store a rollout, and make one update for every `train_interval` of its steps."""
         settings, scaling = self.settings, self.model.scaling
         scaling.note_rewards(transitions)
+        if self.counts:
+            extras = {**transitions.extras, "slot": self.counts.add(transitions)}
+            transitions = transitions._replace(extras=extras)
         self.replay.add(transitions)
         self.longest = max(self.longest, int(transitions.age.max()) + 1)
         if settings.rescale and np.any((factor := scaling.adapt(transitions)) != 1):
@@ -163,11 +188,17 @@ class DeepAgent(Agent):
     def packed(self, batch: Batch, seed: int) -> tuple[Signature, Array]:
         """With standardised inputs and normalised rewards."""
         scaling, last_action = self.model.scaling, self.model.last_action(batch.inputs)
+        extras = {**batch.extras, **self.batch_extras(batch, seed), "last_action": last_action}
+        if self.counts:
+            extras["bonus"] = self.counts.bonus(batch)
+            extras["curious_share"] = np.array(self.curious_share, float)
+        if in_graph := "pixels" in extras:
+            extras |= {"shift": scaling.shift, "gain": scaling.gain}
         batch = batch._replace(
-            inputs=scaling.scaled(batch.inputs),
+            inputs=batch.inputs.astype(np.float32) if in_graph else scaling.scaled(batch.inputs),
             reward=np.divide.outer(batch.reward, scaling.scale),
             scale=scaling.scale,
-            extras={**batch.extras, **self.batch_extras(batch, seed), "last_action": last_action},
+            extras=extras,
         )
         return pack(batch, seed)
 
@@ -268,6 +299,7 @@ class DeepAgent(Agent):
             **{name: self.weights[name] for name in ("online", "target")},
             **self.updater.get_state(),
             "replay": self.replay.get_state(),
+            "counts": self.counts and self.counts.get_state(),
         }
 
     def set_state(self, state: Saved) -> None:
@@ -279,3 +311,5 @@ class DeepAgent(Agent):
             self.weights[name][:] = state[name]
         self.updater.set_state(state)
         self.replay.set_state(state["replay"])
+        if self.counts:
+            self.counts.set_state(state["counts"])

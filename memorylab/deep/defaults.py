@@ -11,7 +11,7 @@ LONGEST_PLANNED = 12_000  # longer episodes get the same default settings
 
 
 def q_network(task: Problem, remembers: bool) -> dict[str, Any]:
-    length, inputs = min(task.episode_length, LONGEST_PLANNED), len(task.spaces.levels)
+    length = min(task.episode_length, LONGEST_PLANNED)
     if not remembers:
         # In control tasks most actions are nearly as good as the best, so traces may pass them.
         is_control = not task.env and task.spaces.dtype.startswith("float")
@@ -21,7 +21,7 @@ def q_network(task: Problem, remembers: bool) -> dict[str, Any]:
             "epsilon_start": 0.5,
             "epsilon_spread": 0.02,
             "hold": max(1, task.episode_length // 4),
-            "replay_size": room_for(100_000, inputs),
+            "replay_size": room_for(100_000, task.spaces),
         }
     # A memory learns from whole episodes, so most budgets count in those.
     batch_size = max(min(max(256, 16 * length), 1024), MIN_SEQUENCES * length)
@@ -29,7 +29,7 @@ def q_network(task: Problem, remembers: bool) -> dict[str, Any]:
         "steps": max(1_000_000, 6000 * length),
         "anneal_steps": max(300_000, 3000 * length),
         "eval_interval": 10_000 * math.ceil(length / 150),
-        "replay_size": room_for(max(100_000, 1000 * length), inputs),
+        "replay_size": room_for(max(100_000, 1000 * length), task.spaces),
         "round_length": 10 * math.ceil(length / 200),
         "sequence_length": max(length, 2048),  # so that a gradient spans the episode
         "policy_lag": 1,

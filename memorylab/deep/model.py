@@ -1,12 +1,13 @@
 """A network with the scaling around it, as it plays in NumPy, however its weights are found."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from core import Array, Saved
 from memorylab.deep.scaling import Scaling
-from memorylab.layers import Blueprint, Layout, MemoryPart, Net, Network, Tensor, q_of
+from memorylab.layers import Blueprint, MemoryPart, Net, Network, Tensor, q_of
 from memorylab.layers.numpy_net import NumpyNet, Unchanging
 from memorylab.layers.sketch import Sketch
 from memorylab.settings import LayerSettings
@@ -30,10 +31,14 @@ class Model:
         inputs: Inputs,
         heads: int = 1,
         optional: bool = False,
+        auxiliary: Callable[[Net], Tensor] | None = None,
     ) -> None:
         """A network that does not call `net.memory` gets `memory` in front, unless `optional`."""
-        self.inputs, self.heads, layout = inputs, heads, Layout(inputs.width, inputs.parts)
-        self.blueprint = Blueprint(network, memory, layout, inputs.actions, settings)
+        self.inputs, self.heads = inputs, heads
+        parts: Any = {"encoder": inputs.encoder, "auxiliary": auxiliary}
+        self.blueprint = Blueprint(
+            network, memory, inputs.layout, inputs.actions, settings, **parts
+        )
         self.sketch = Sketch(self.blueprint, heads)
         if memory and not (optional or self.sketch.reads_memory):
             self.blueprint = self.blueprint._replace(memory_first=True)
@@ -44,22 +49,28 @@ class Model:
                 f"the network, on {inputs.width:,} inputs, is over the limit of "
                 f"{MAX_WEIGHTS:,} weights: shrink its layers"
             )
-        self.scaling = Scaling(inputs, heads)
+        self.scaling = Scaling(inputs, heads, by_channel=self.sketch.embedded is not None)
 
     def unused(self) -> dict[str, str]:
         unread = set(OF_THE_NETWORK.split()) - self.sketch.settings_read()
+        if self.blueprint.encoder and self.sketch.embedded is None:
+            unread.add("encoder")
         return dict.fromkeys(unread, "this agent's network does not read it")
 
     def last_action(self, inputs: Array) -> Array:
         """Unscaled: [..., A], or [..., 0] if the network does not ask for it."""
         return self.inputs.action_in(inputs) if self.sketch.reads_last_action else inputs[..., :0]
 
-    def run(self, weights: dict[str, Array], inputs: Array, memory: Array) -> Any:
-        """All that the network returns. It writes into `memory`."""
+    def run(
+        self, weights: dict[str, Array], inputs: Array, memory: Array, auxiliary: bool = False
+    ) -> Any:
+        """All that the network returns, and its auxiliary output if asked. It changes `memory`."""
         x, last_action = self.scaling.scaled(inputs), self.last_action(inputs)
         if self.sketch.writes_in_place:  # such arrays are slower, so only these networks get them
             x, last_action, memory = (each.view(Unchanging) for each in (x, last_action, memory))
-        return NumpyNet(self.blueprint, weights, memory).run(x, last_action)
+        net = NumpyNet(self.blueprint, weights, memory)
+        outputs, extra = net.run(x, last_action), self.blueprint.auxiliary
+        return (outputs, extra and extra(net)) if auxiliary else outputs
 
     def output(self, weights: dict[str, Array], inputs: Array, memory: Array) -> Array:
         """The first of those: its Q-values, in the network's own units, or its action."""

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from core import Array, Rng, Saved, Step
+from memorylab.deep.pixels import Pixels
 from memorylab.settings.errors import Mistake
 from memorylab.settings.fields import MAX_BYTES
 from memorylab.tasks.inputs import Inputs
+from memorylab.tasks.spaces import Spaces
 
 CANDIDATES = 16  # prioritized replay draws each sequence from among this many
 
@@ -33,9 +35,11 @@ class Batch(NamedTuple):
     extras: Mapping[str, Array] = {}  # the agent's `replayed`, each [T, B], and its `batch_extras`
 
 
-def room_for(transitions: int, inputs: int) -> int:
+def room_for(transitions: int, spaces: Spaces, window: int = 1) -> int:
     """So many transitions, or as many as fit in a quarter of the replay's limit."""
-    return min(transitions, MAX_BYTES // 4 // (4 * inputs + 20))
+    pixels = sum(spaces.parts[index].size for index in spaces.in_bytes)
+    row_bytes = window * (pixels + 4 * (len(spaces.levels) - pixels)) + 20
+    return min(transitions, max(MAX_BYTES // 4 // row_bytes, 1))
 
 
 class Replay:
@@ -48,7 +52,9 @@ class Replay:
         least = min(stride, inputs.horizon) + settings.lookahead + 2 * settings.round_length
         wanted = settings.replay_size // self.copies if settings.replay else 0
         self.capacity, self.extras = 1 + max(wanted, least), extras
-        row_bytes = inputs.size * inputs.dtype.itemsize + inputs.actions + 15 + 4 * len(extras)
+        self.pixels = Pixels.of(inputs)
+        stored = self.stored(inputs.blank(1))
+        row_bytes = sum(x.nbytes for x in stored.values()) + inputs.actions + 15 + 4 * len(extras)
         row_bytes += (blank := inputs.spaces.blank_action).nbytes
         self.remembers, memory = bool(memory), memory * self.cuts_episodes
         slots = self.capacity // stride + 2
@@ -56,7 +62,7 @@ class Replay:
             raise Mistake("the replay would be over its limit of 1 GB: lower replay_size or copies")
         rows = self.capacity * self.copies
         self.columns = {
-            "inputs": np.zeros((rows, inputs.size), inputs.dtype),
+            **{name: np.zeros((rows, x.size), x.dtype) for name, x in stored.items()},
             "legal": np.zeros((rows, inputs.actions), bool),
             "age": np.zeros(rows, np.int32),
             "action": np.zeros((rows, *blank.shape), blank.dtype),
@@ -72,6 +78,10 @@ class Replay:
         self.unfinished = np.zeros(self.copies, bool)
         self.turns = 0  # transitions by each environment
         self.top_priority = 1.0
+
+    def stored(self, inputs: Array) -> dict[str, Array]:
+        """The columns that hold these."""
+        return self.pixels.split(inputs) if self.pixels else {"inputs": inputs}
 
     def needs_memory(self, age: Array) -> Array | slice:
         """Where a sequence may start in mid-episode, it starts from the memory that play had."""
@@ -92,6 +102,7 @@ class Replay:
         starts = transitions.age % self.stride == 0 if self.remembers else in_loss
         own = {"acted": True, "in_loss": in_loss, "priority": starts * self.top_priority}
         own |= {name: transitions.extras[name] for name in self.extras}
+        own |= self.stored(transitions.inputs)
         rows = self.rows(place, env)
         for name, column in self.columns.items():
             column[rows] = own[name] if name in own else getattr(transitions, name)
@@ -103,7 +114,7 @@ class Replay:
         # Where no transition follows, yet, the next row gets the input that the transition led to.
         cut = transitions.truncated | (time == len(time) - 1)
         own = {
-            "inputs": transitions.next_inputs[cut],
+            **self.stored(transitions.next_inputs[cut]),
             "legal": transitions.next_legal[cut],
             "age": 1,
         }
@@ -161,11 +172,12 @@ class Replay:
         if settings.ending_weight != 1:
             weight *= np.where(columns["terminated"].take(rows), settings.ending_weight, 1)
         memory = self.memories[start // self.stride % len(self.memories), env]
+        extras = (*self.extras, "pixels") if self.pixels else self.extras
         batch = Batch(
             memory=memory[:, :0] if length < self.stride else memory,  # if so, all begin an episode
             first=columns["age"].take(rows) == 0,
             acted=written & columns["acted"].take(rows),
-            extras={name: columns[name].take(rows) for name in self.extras},
+            extras={name: columns[name].take(rows, axis=0) for name in extras},
             weight=(weight / (weight.sum() or 1)).astype(np.float32),
             **{
                 name: columns[name].take(rows, axis=0)

@@ -8,6 +8,7 @@ from memorylab.settings.errors import Failure
 from memorylab.tasks.inputs import Inputs
 
 LARGEST = 1e30  # leaves float32 room for sums
+IMAGES = 16  # from each rollout, for the statistics
 
 
 def check_size(what: str, size: float) -> None:
@@ -25,7 +26,9 @@ class Scaling:
     gain: Array
     scale: Array  # [] or [heads]
 
-    def __init__(self, inputs: Inputs, heads: int) -> None:
+    def __init__(self, inputs: Inputs, heads: int, by_channel: bool = False) -> None:
+        """`by_channel` scales all places of an image alike, as convolutions need."""
+        self.images = inputs.layout.images if by_channel else ()
         self.inputs, self.seen = inputs, Moments(inputs.width)
         shape = () if heads == 1 else (heads,)
         self.largest_reward, self.usual_target = 0.0, np.zeros(shape)
@@ -41,8 +44,10 @@ class Scaling:
         """What the network reads: [..., width]."""
         if inputs.dtype == float:
             check_size("an observation", np.abs(inputs).max())
-        centred = self.inputs.one_hot(inputs) - self.shift
-        return (centred * self.gain).astype(np.float32, copy=False)
+        x = self.inputs.one_hot(inputs)
+        x -= self.shift
+        x *= self.gain
+        return x.astype(np.float32, copy=False)
 
     def note_rewards(self, transitions: Step) -> None:
         self.largest_reward = max(self.largest_reward, float(np.abs(transitions.reward).max()))
@@ -53,9 +58,14 @@ class Scaling:
 
     def adapt(self, transitions: Step) -> Array:
         """Follow the inputs and the values. Returns the factor by which `scale` has changed."""
-        self.seen.add(self.inputs.one_hot(transitions.inputs.reshape(-1, self.inputs.size)))
-        self.shift = self.seen.mean.astype(self.inputs.floats)
-        self.gain = self.seen.gain().astype(self.inputs.floats)
+        rows = transitions.inputs.reshape(-1, self.inputs.size)
+        if self.images:  # each has many places, so a few rows say enough
+            rows = rows[np.random.default_rng(self.seen.count).integers(len(rows), size=IMAGES)]
+        self.seen.add(self.inputs.one_hot(rows))
+        planes = [p for image in self.images for p in zip(image.columns, image.planes, strict=True)]
+        seen = self.seen.pooled([(columns, channels) for columns, (_, channels) in planes])
+        self.shift = seen.mean.astype(self.inputs.floats)
+        self.gain = seen.gain().astype(self.inputs.floats)
         before, wanted = self.scale, np.maximum(self.usual_target, self.largest_reward)
         if self.largest_reward:
             far = np.abs(np.log2(wanted / before)) >= 1

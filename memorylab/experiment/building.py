@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from core import Agent, Env, Saved
+from memorylab.deep.replay import room_for
 from memorylab.design import Design, applicable
 from memorylab.experiment import Request, design_for, rules_of, sort_settings
 from memorylab.grading import objective, solver
@@ -109,6 +110,9 @@ def choose_settings(
     if problem.single:
         fitted["copies"] = 1
     settings = config.build(model, merged(), given)
+    if settings.window > 1 and (wanted := getattr(settings, "replay_size", 0)):
+        room = room_for(wanted, problem.spaces, settings.window)
+        fitted |= {"replay_size": room} if room < wanted else {}
     if not world:
         fewer = cheaper_evaluation(settings, problem.episode_length, steps)
         fitted |= {key: value for key, value in fewer.items() if value != getattr(settings, key)}
@@ -133,6 +137,8 @@ def new_run(request: Request, seed: int, steps: int | None = None) -> Run:
         settings, sources = choose_settings(request, design, problem, for_agent, steps)
         if env and env.pomdp and settings.action_repeat > 1:
             raise Mistake("a .pomdp file is graded step by step: leave out action_repeat")
+        if env and env.pomdp and settings.last_reward:
+            raise Mistake("in a .pomdp file the agent sees no rewards: leave out last_reward")
         agent = design.make(settings, problem.spaces, problem.horizon, seed)
         config.check_effect(
             settings, for_agent, agent.unused(), sources["agent"] | sources["preset"]

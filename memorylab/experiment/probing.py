@@ -24,5 +24,6 @@ def probe(run: Run, episodes: int | None, seed: int, shown: bool = False) -> Dis
     length = max([problem.episode_length, *(row["episode_steps"] for row in run.history[-1:])])
     steps = min(STEP_BUDGET[bool(problem.env)], MAX_ACTIVATIONS / agent.memory_size)
     episodes = episodes or int(min(max(steps / length, 2 * MIN_EPISODES), DEFAULT_EPISODES))
-    untrained = run.new_agent()
+    first_weights = run.new_agent().get_weights()
+    untrained = run.agent_with(first_weights | {"needs_rewards": agent.needs_rewards})
     return probing.display(run, probe.probe(problem, agent, untrained, episodes, seed), shown)

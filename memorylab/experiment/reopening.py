@@ -20,7 +20,7 @@ from memorylab.tasks import identity, states
 from memorylab.tasks.gym.task import GymTask
 from memorylab.tasks.pomdp.world import PomdpFile
 from memorylab.tasks.problem import Problem
-from memorylab.tasks.spaces import Spaces
+from memorylab.tasks.spaces import REPRESENTATION, Spaces
 from memorylab.tasks.world_task import WorldTask
 from memorylab.training import storage
 from memorylab.training.run import SAVED_FIELDS, Names, Run, best_of, chosen_of
@@ -67,7 +67,7 @@ def require_imported(folder: Path, what: str, name: str, module: str) -> None:
 
 
 def read_trusted(folder: Path) -> Saved:
-    """A checkpoint whose agent and memory are ours, or already imported."""
+    """A checkpoint whose agent, memory and encoder are ours, or already imported."""
     if not (folder / storage.CHECKPOINT).is_file():
         raise Mistake(
             f"there is no saved run in {folder}: give the folder that holds {storage.CHECKPOINT}"
@@ -76,9 +76,11 @@ def read_trusted(folder: Path) -> Saved:
     if (agent := names_in(saved, folder).agent) not in catalog.AGENTS:
         require_imported(folder, "agent", agent, f"agt_{agent}")
     with storage.intact(folder):
-        memory = saved["settings"].get("memory")
+        memory, encoder = (saved["settings"].get(key) for key in ("memory", "encoder"))
     if memory not in (None, agent, *catalog.MEMORIES):
         require_imported(folder, "memory", memory, f"agt_{memory}")
+    if encoder not in (None, "conv", agent):
+        require_imported(folder, "encoder", encoder, f"agt_{encoder}")
     return saved
 
 
@@ -156,7 +158,7 @@ def rebuild(request: Request, saved: Saved, folder: Path, learning: bool, best: 
             raise Mistake(
                 f"the task's observations or actions are not those that {folder} learned on"
             )
-        as_learned = {key: getattr(spaces, key) for key in ("dtype", "flags", "bins", "ranges")}
+        as_learned = {key: getattr(spaces, key) for key in (*REPRESENTATION, "ranges")}
         problem.spaces = problem.spaces.replace(**as_learned)
         other_arguments = [k for k, v in problem.arguments.items() if (k, v) not in of_task.items()]
         differing = [*changes_from(old_env, env), *other_arguments] or identity.differences(

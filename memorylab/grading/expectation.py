@@ -24,14 +24,14 @@ def play(world: WorldTask, agent: Agent, player: Player, eval_set: EvalSet) -> E
     """
     env, state = world.env, world.env.starts() or {}
     weight, action = start_weights(env, state), np.full(count(state), -1)
-    inputs = agent.inputs.blank(len(weight))
+    inputs, reward = agent.inputs.blank(len(weight)), np.zeros(len(weight))
     memory = np.zeros((len(weight), agent.memory_size), np.float32)
     row_limit, numbers = LIMITS[eval_set.purpose]
     max_rows = int(np.clip(numbers // (agent.memory_size + agent.inputs.width), 50, row_limit))
     max_rows, budget = max(max_rows, len(weight)), EPISODE_BUDGET * max_rows
     earned = steps = discounted = time_weighted = rewarded = 0.0
     for time in range(env.horizon):
-        inputs = agent.inputs.push(inputs, world.flatten(env.observe(state)), action)
+        inputs = agent.inputs.push(inputs, world.flatten(env.observe(state)), action, reward)
         rows, weight = sum_by_key(fingerprints(state_fingerprints(state), inputs, memory), weight)
         budget -= len(rows) * (len(rows) > max(max_rows // 100, FREE_ROWS))
         if len(rows) > max_rows or budget < 0:
@@ -53,5 +53,6 @@ def play(world: WorldTask, agent: Agent, player: Player, eval_set: EvalSet) -> E
             break
         state, weight, origin = take(state, live), weight[live], origin[live]
         inputs, memory, action = inputs[origin], memory[origin], action[origin]
+        reward = reward[live]
     means = earned, steps, steps, discounted, time_weighted, rewarded, 0
     return Episodes(*np.array(means, float)[:, None])

@@ -100,7 +100,8 @@ def grade(
     """`seen` are returns that are known to occur."""
     capped = problem.world and not problem.own_limit  # its model's limit is ours, not the task's
     problem = problem.world or problem
-    optimum, bounds = optimum_of(problem, eval_set)
+    # The solver's beliefs take no evidence from rewards, so such an agent may beat its optimum.
+    optimum, bounds = (None, None) if agent.needs_rewards else optimum_of(problem, eval_set)
     needed, env = problem.threshold, problem.env
     if optimum:
         needed = (bounds.upper if bounds else optimum.earned) - slack_of(optimum)

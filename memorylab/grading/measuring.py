@@ -84,7 +84,7 @@ def measure(
     can_sum = can_sum and not env.pomdp
     if can_sum and (summed := expectation.play(world, agent, player, eval_set)):
         return Measurement(summed, "outcomes", [])
-    if not (model := regret.model_of(env, eval_set)):
+    if agent.needs_rewards or not (model := regret.model_of(env, eval_set)):
         played = episodes.play(problem, agent, player, eval_set._replace(repeated=True), rng)
         return Measurement(played, "unbounded" if eval_set.purpose == "test" else "episodes", seen)
 

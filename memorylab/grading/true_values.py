@@ -118,7 +118,7 @@ def walks_of(env: Env, gamma: float) -> list[Walk]:
 def true_q_for(env: Env, agent: Agent, steps: int) -> list[Array] | None:
     """The values that this agent should learn, if it has Q-values and they can be worked out."""
     settings = agent.settings
-    if not policies.has_q_values(agent) or settings.action_repeat > 1:
+    if not policies.has_q_values(agent) or settings.action_repeat > 1 or agent.needs_rewards:
         return None
     if agent.on_policy and not settings.explores_by_q_alone:
         return None

@@ -8,6 +8,7 @@ weights, to find their shapes and to refuse what some backend could not do.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ Cell = Callable[["Net", Tensor, Tensor, Tensor], Tensor]  # (net, seen, recalled
 # With continuous actions the first is the action, and others may be functions of an action.
 Network = Callable[["Net", Tensor], Any]
 MemoryPart = Callable[["Net", Tensor, Tensor], Tensor]  # (net, features, inputs) -> features
+Encoder = Callable[["Net", Tensor], Tensor]  # (net, inputs) -> what the dense layers read
 Draw = Callable[[Rng, int], Array]  # first values, from (rng, the steps that a memory should last)
 
 FUNCTIONS = ("relu", "tanh", "sigmoid", "elu", "exp", "softmax")
@@ -31,11 +33,30 @@ LAGS = "lags"  # the name of attention's bias for each head and lag
 LAG_GAIN = 10  # scores must move far to single out one step, and so their bias learns faster
 
 
+def runs_of(mask: Array) -> list[slice]:
+    """The stretches over which a vector does not change."""
+    edges = [0, *(np.flatnonzero(mask[1:] != mask[:-1]) + 1).tolist(), len(mask)]
+    return [slice(*pair) for pair in pairwise(edges)]
+
+
+class Image(NamedTuple):
+    """Planes that are stacked along the channels: such as colours, code flags, or frames."""
+
+    height: int
+    width: int
+    planes: tuple[tuple[int, int], ...]  # the first column and the channels of each
+
+    @property
+    def columns(self) -> list[slice]:
+        return [slice(first, first + self.height * self.width * n) for first, n in self.planes]
+
+
 class Layout(NamedTuple):
     """Of the columns that a network reads."""
 
     width: int
     parts: tuple[tuple[str, int, tuple[int, ...]], ...]  # the name, first column and shape of each
+    images: tuple[Image, ...] = ()
 
 
 class Blueprint(NamedTuple):
@@ -47,11 +68,19 @@ class Blueprint(NamedTuple):
     actions: int
     settings: Any
     memory_first: bool = False  # the network has no place for `memory`, so that goes in front
+    encoder: Encoder | None = None
+    auxiliary: Callable[["Net"], Tensor] | None = None  # one more output, made after the others
 
 
 def q_of(outputs: Any) -> Tensor:
     """The Q-values among a network's outputs."""
     return outputs[0] if isinstance(outputs, tuple) else outputs
+
+
+def patches_along(side: int, size: int, stride: int) -> tuple[int, int]:
+    """How many patches cover a side of an image, and the zeros that the last one needs."""
+    count = max(math.ceil((side - size) / stride), 0) + 1
+    return count, (count - 1) * stride + size - side
 
 
 class AttentionShape(NamedTuple):
@@ -106,6 +135,8 @@ class Net(ABC):
         self.memories = 0  # met so far
         self.prefix = ""  # of the names of weights, which keeps those of two memories apart
         self.reads_last_action = self.reads_memory = False
+        self.embedded: Tensor = None  # the encoder's output
+        self.features: Tensor = None  # what the first head reads
 
     def run(self, x: Tensor, last_action: Tensor) -> Any:
         """The network's outputs, from its standardised inputs and the plain last action."""
@@ -122,6 +153,17 @@ class Net(ABC):
 
         W starts with a standard deviation of gain / sqrt(inputs). `bias` may draw b's first values.
         """
+
+    @abstractmethod
+    def convolve(self, name: str, x: Tensor, filters: int, size: int, stride: int = 1) -> Tensor:
+        """A dense layer on each size x size patch of an image [N, H, W, C], `stride` apart.
+
+        Zeros are added below and to the right, where the last patch would not reach the edge.
+        """
+
+    @abstractmethod
+    def pool(self, x: Tensor) -> Tensor:
+        """Each channel's maximum over the places of an image: [N, C]."""
 
     @abstractmethod
     def activate(self, function: str, x: Tensor) -> Tensor:
@@ -141,11 +183,11 @@ class Net(ABC):
 
     @abstractmethod
     def join(self, *parts: Tensor) -> Tensor:
-        """Side by side."""
+        """Side by side, along the last axis."""
 
     @abstractmethod
     def reshape(self, x: Tensor, *shape: int) -> Tensor:
-        """Each row: [N, *shape]. Only + and * between tensors, and `mean`, take more than rows."""
+        """Each row: [N, *shape]. Arithmetic, `mean`, `join` and `relu` take more than rows."""
 
     @abstractmethod
     def carry(self, memory: Memory, x: Tensor) -> Tensor:
@@ -210,6 +252,29 @@ class Net(ABC):
     def input_shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: shape for name, _, shape in self.blueprint.layout.parts}
 
+    def images(self) -> list[Tensor]:
+        """Each image in the inputs, standardised: [N, H, W, C]."""
+        return [
+            self.join(
+                *(
+                    self.reshape(self.x[:, columns], image.height, image.width, channels)
+                    for columns, (_, channels) in zip(image.columns, image.planes, strict=True)
+                )
+            )
+            for image in self.blueprint.layout.images
+        ]
+
+    def vectors(self) -> list[Tensor]:
+        """All of the inputs that are in no image, each [N, width]."""
+        layout = self.blueprint.layout
+        outside = np.ones(layout.width, bool)
+        for columns in (columns for image in layout.images for columns in image.columns):
+            outside[columns] = False
+        return [self.x[:, run] for run in runs_of(outside) if outside[run.start]]
+
+    def flatten(self, x: Tensor) -> Tensor:
+        return self.reshape(x, math.prod(x.shape[1:]))
+
     def split(self, x: Tensor, parts: int) -> Sequence[Tensor]:
         """Into blocks of equal width."""
         width = x.shape[-1] // parts
@@ -225,14 +290,22 @@ class Net(ABC):
             x = self.drop(self.activate(settings.activation, x))
         return x
 
+    def embed(self, x: Tensor) -> Tensor:
+        """The inputs after the part that the setting `encoder` picks. Any other `x` is kept."""
+        if not (x is self.x and self.blueprint.encoder):
+            return x
+        if self.embedded is None:
+            self.embedded = self.blueprint.encoder(self, x)
+        return self.embedded
+
     def encode(self, x: Tensor) -> Tensor:
-        """The encoder: features of the present input, from dense layers."""
-        return self.stack("layer", x, self.settings.layers)
+        """Features of the present input: dense layers, after convolutions if it has images."""
+        return self.stack("layer", self.embed(x), self.settings.layers)
 
     def memory(self, features: Tensor, x: Tensor) -> Tensor:
         """The features beside what the agent's memory recalls. The setting `memory` picks it."""
         self.reads_memory, part = True, self.blueprint.memory
-        return part(self, features, x) if part else features
+        return part(self, features, self.embed(x)) if part else features
 
     def values(self, name: str, x: Tensor, units: int) -> Tensor:
         """A last layer, whose outputs are values. It starts near 0, and follows their scale."""
@@ -251,6 +324,7 @@ class Net(ABC):
         Features `per_action`, each [N, A], are added with weights that all actions share. So
         what is learned about one action holds for all. A second head needs a `name`, such as "b.".
         """
+        self.features = x if self.features is None else self.features
         width = self.actions + bool(self.settings.dueling)
         x = self.stack(f"{name}head", x, self.settings.head_layers if layers is None else layers)
         x = self.values(f"{name}q", x, sets * (width + len(per_action)))

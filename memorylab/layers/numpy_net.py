@@ -1,6 +1,7 @@
 """Runs one step of a network in NumPy, which for a small batch is faster than TensorFlow."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from core import Array
 from memorylab.layers import (
@@ -13,6 +14,7 @@ from memorylab.layers import (
     Memory,
     Net,
     attention,
+    patches_along,
 )
 
 
@@ -47,6 +49,18 @@ class NumpyNet(Net):
             y += self.weights[f"{self.prefix}{name}.bias"]
         return y
 
+    def convolve(self, name: str, x: Array, filters: int, size: int, stride: int = 1) -> Array:
+        (height, below), (width, right) = (patches_along(n, size, stride) for n in x.shape[1:3])
+        if below or right:
+            x = np.pad(x, ((0, 0), (0, below), (0, right), (0, 0)))
+        patches = sliding_window_view(x, (size, size), (1, 2))[:, ::stride, ::stride]
+        patches = np.moveaxis(patches, 3, -1).reshape(len(x), height * width, -1)
+        w, b = (self.weights[self.prefix + key] for key in (name, f"{name}.bias"))
+        return (patches @ w + b[..., None, :]).reshape(len(x), height, width, filters)
+
+    def pool(self, x: Array) -> Array:
+        return x.max((1, 2))
+
     def activate(self, function: str, x: Array) -> Array:
         if function == "relu":
             return np.maximum(x, 0)
@@ -72,7 +86,7 @@ class NumpyNet(Net):
         return x.max(1, keepdims=True)
 
     def join(self, *parts: Array) -> Array:
-        return np.concatenate(parts, axis=1)
+        return np.concatenate(parts, axis=-1)
 
     def reshape(self, x: Array, *shape: int) -> Array:
         return x.reshape(len(x), *shape)

@@ -1,12 +1,23 @@
 """Runs a network on symbols, to check it and to learn its size before anything is allocated."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from core import Array, Rng
-from memorylab.layers import FUNCTIONS, LAGS, AttentionShape, Blueprint, Draw, Memory, Tensor, q_of
+from memorylab.layers import (
+    FUNCTIONS,
+    LAGS,
+    AttentionShape,
+    Blueprint,
+    Draw,
+    Memory,
+    Tensor,
+    patches_along,
+    q_of,
+)
 from memorylab.layers.symbols import Symbol, refuse
 from memorylab.layers.tfjs_net import TfjsNet
 from memorylab.runtime.shapes import Shapes
@@ -26,13 +37,15 @@ class Sketch(TfjsNet):
         self.draws: dict[str, Draw] = {}
         self.value_layers: list[str] = []
         self.memory_size, self.place = 0, ""
-        self.scores = 0  # that attention works out for each row
+        self.activations = 0  # that attention and convolutions work out for each row
         super().__init__(blueprint._replace(settings=Watched(blueprint.settings)), {}, 0)
         try:
             x = self.source("inputs", blueprint.layout.width)
             q = q_of(outputs := self.run(x, x[:, -self.actions :]))
             for critic in filter(callable, outputs if isinstance(outputs, tuple) else ()):
                 critic(q)
+            if blueprint.auxiliary:
+                blueprint.auxiliary(self)
         except TypeError as error:
             if "does not support ufuncs" not in str(error):
                 raise
@@ -77,13 +90,33 @@ class Sketch(TfjsNet):
         self, name: str, x: Tensor, units: int, gain: float = 1, bias: bool | Draw = True
     ) -> Symbol:
         name = self.prefix + name
-        self.declare(name, (self.width(x), units))
+        self.declare(name, (self.width(self.shaped(x, "dense", 1)), units))
         self.gains[name] = gain
         if bias:
             self.declare(f"{name}.bias", (units,))
         if callable(bias):
             self.draws[f"{name}.bias"] = bias
         return Symbol(self, (units,), self.place)
+
+    def shaped(self, x: Tensor, operation: str, axes: int) -> Tensor:
+        if self.width(x) and len(x.shape) != 1 + axes:
+            wanted = "rows: use net.flatten" if axes == 1 else "an image, as net.images gives"
+            raise Mistake(f"net.{operation} got the shape {x.shape[1:]}, and takes {wanted}")
+        return x
+
+    def convolve(self, name: str, x: Tensor, filters: int, size: int, stride: int = 1) -> Symbol:
+        *sides, channels = self.shaped(x, "convolve", 3).shape[1:]
+        self.dense(name, self.source("patch", size * size * channels), filters)
+        self.draws[f"{self.prefix}{name}.bias"] = lambda rng, span: np.zeros(filters)
+        shape = *(patches_along(side, size, stride)[0] for side in sides), filters
+        self.activations += math.prod(shape)
+        return Symbol(self, shape, self.place)
+
+    def pool(self, x: Tensor) -> Symbol:
+        return super().pool(self.shaped(x, "pool", 3))
+
+    def norm(self, x: Tensor) -> Symbol:
+        return super().norm(self.shaped(x, "norm", 1))
 
     def values(self, name: str, x: Tensor, units: int) -> Tensor:
         self.value_layers += [name] * (name not in self.value_layers)
@@ -124,7 +157,7 @@ class Sketch(TfjsNet):
         self.declare(name := self.prefix + LAGS, (shape.heads * shape.span,))
         self.draws[name] = lambda rng, span: np.zeros(shape.heads * shape.span)
         self.memory_size += shape.size
-        self.scores += 2 * shape.heads * shape.span
+        self.activations += 2 * shape.heads * shape.span
         return self.source("output", shape.heads * shape.width)
 
     def settings_read(self) -> set[str]:

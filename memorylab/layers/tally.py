@@ -36,7 +36,8 @@ def counts(net: Net, units: int, steps: int) -> Tensor:
     Inputs have a standard deviation of 1, so their sums have one of sqrt(steps). A cue that shows
     once is about that large by itself. Sums that drift far beyond it are squashed.
     """
-    total = net.remember(Sum(units), net.dense("count", net.input("all_observations"), units))
+    seen = net.embed(net.x) if net.blueprint.encoder else net.input("all_observations")
+    total = net.remember(Sum(units), net.dense("count", seen, units))
     return 4 * net.tanh(total / (4 * steps**0.5))
 
 

@@ -17,6 +17,7 @@ from memorylab.layers import (
     Net,
     Tensor,
     attention,
+    patches_along,
 )
 from memorylab.layers.startup import tf
 
@@ -43,6 +44,15 @@ class TensorFlowNet(Net):
     ) -> Tensor:
         y = x @ self.weights[self.prefix + name]
         return y + self.weights[f"{self.prefix}{name}.bias"] if bias else y
+
+    def convolve(self, name: str, x: Tensor, filters: int, size: int, stride: int = 1) -> Tensor:
+        below, right = (patches_along(side, size, stride)[1] for side in x.shape[1:3])
+        kernel = tf.reshape(self.weights[self.prefix + name], (size, size, -1, filters))
+        y = tf.nn.conv2d(x, kernel, stride, [[0, 0], [0, below], [0, right], [0, 0]])
+        return y + self.weights[f"{self.prefix}{name}.bias"]
+
+    def pool(self, x: Tensor) -> Tensor:
+        return tf.reduce_max(x, (1, 2))
 
     def activate(self, function: str, x: Tensor) -> Tensor:
         return tf.exp(x) if function == "exp" else getattr(tf.nn, function)(x)

@@ -21,6 +21,7 @@ from memorylab.layers import (
     Memory,
     Net,
     attention,
+    patches_along,
     q_of,
 )
 from memorylab.layers.symbols import Symbol
@@ -74,6 +75,8 @@ class TfjsNet(Net):
 
     def affine(self, x: Symbol, gain: Any, offset: Any, shift: Any = 0, **config: Any) -> Symbol:
         """(x - shift) * gain + offset, which is what a trained batch normalisation does."""
+        if len(x.shape) > 2:
+            return self.reshape(self.affine(self.flatten(x), gain, offset, shift), *x.shape[1:])
         values = {"gamma": gain, "beta": offset, "moving_mean": shift, "moving_variance": 0.5}
         weights = {key: np.broadcast_to(value, x.width) for key, value in values.items()}
         return self.layer("BatchNormalization", [x], (x.width,), weights, epsilon=0.5, **config)
@@ -122,6 +125,18 @@ class TfjsNet(Net):
         name = self.prefix + name
         return self.linear(x, self.learned[name], self.learned[f"{name}.bias"] if bias else 0)
 
+    def convolve(self, name: str, x: Symbol, filters: int, size: int, stride: int = 1) -> Symbol:
+        (height, below), (width, right) = (patches_along(n, size, stride) for n in x.shape[1:3])
+        padded = x.shape[1] + below, x.shape[2] + right, x.shape[3]
+        x = self.layer("ZeroPadding2D", [x], padded, padding=[[0, below], [0, right]])
+        kernel = self.learned[self.prefix + name].reshape(size, size, -1, filters)
+        weights = {"kernel": kernel, "bias": self.learned[f"{self.prefix}{name}.bias"]}
+        config = {"filters": filters, "kernel_size": [size, size], "strides": [stride, stride]}
+        return self.layer("Conv2D", [x], (height, width, filters), weights, **config)
+
+    def pool(self, x: Symbol) -> Symbol:
+        return self.layer("GlobalMaxPooling2D", [x], x.shape[-1:])
+
     def activate(self, function: str, x: Symbol) -> Symbol:
         if function == "exp":  # exp(y) = sigmoid(y) / sigmoid(-y); y = x / 4 keeps both in range
             root = self.sigmoid(x * 0.25) / self.sigmoid(x * -0.25)
@@ -150,7 +165,11 @@ class TfjsNet(Net):
     def join(self, *parts: Symbol) -> Symbol:
         if len(parts) == 1:
             return parts[0]
-        return self.layer("Concatenate", parts, (sum(x.shape[-1] for x in parts),), axis=-1)
+        if len({x.shape[:-1] for x in parts}) > 1:
+            shapes = " and ".join(str(x.shape[1:]) for x in parts)
+            raise Mistake(f"net.join cannot put the shapes {shapes} side by side: flatten them")
+        shape = *parts[0].shape[1:-1], sum(x.shape[-1] for x in parts)
+        return self.layer("Concatenate", parts, shape, axis=-1)
 
     def next_state(self, size: int) -> Symbol:
         self.read += size
@@ -200,12 +219,26 @@ class TfjsNet(Net):
         return [name for name in self.layers if name in needed]
 
 
+def sources_of(net: TfjsNet, needs_rewards: bool) -> tuple[Symbol, Symbol]:
+    """The model's input, and the network's. A caller gives no reward that would only be hidden."""
+    width, parts, _ = net.blueprint.layout
+    at = next((first for name, first, _ in parts if name == "last_reward"), None)
+    given = net.source("inputs", width if at is None else width - 2 + needs_rewards)
+    if at is None:
+        return given, given
+    at += needs_rewards
+    constants = net.linear(given[:, :1], np.zeros((1, 2 - needs_rewards)), needs_rewards)
+    last_action = [given[:, at:]] if at < given.width else []
+    return given, net.join(given[:, :at], constants, *last_action)
+
+
 def convert(
-    blueprint: Blueprint, weights: Saved, memory: int, output: str
+    blueprint: Blueprint, weights: Saved, memory: int, output: str, needs_rewards: bool = False
 ) -> tuple[dict[str, Any], bytes]:
     """The content of model.json, and of its weights file. `output` names what the network gives."""
     net = TfjsNet(blueprint, weights["layers"], memory)
-    inputs = [plain := net.source("inputs", blueprint.layout.width)]
+    given, plain = sources_of(net, needs_rewards)
+    inputs = [given]
     x = net.affine(plain, weights["gain"], 0, weights["shift"])
     q = q_of(net.run(x, plain[:, -net.actions :]))
     outputs = [net.affine(q, weights["scale"], 0, name=output)]

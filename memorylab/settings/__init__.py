@@ -118,6 +118,9 @@ class LayerSettings(RunSettings):
     layers: Many[Units] = fixed((64,), "sizes of the encoder's dense layers", max_length=16)
     activation: Literal["relu", "tanh", "sigmoid", "elu"] = fixed("relu", "of dense layers")
     memory: str | None = fixed(None, "gru, lstm, lru, transformer, or that of your agt_<name>.py")
+    encoder: str | None = fixed(
+        None, "before the dense layers: conv, or that of your agt_<name>.py"
+    )
 
 
 class MemorySettings(RunSettings):
@@ -208,7 +211,13 @@ class QLearningSettings(ReplaySettings, QHeadSettings):
         return self.n_step - 1 if plain and self.n_step else 0
 
 
-class NetworkSettings(QLearningSettings):
+class NoveltySettings(QLearningSettings):
+    """directed exploration"""
+
+    novelty: float = fixed(0, "share of the time spent seeking what is unfamiliar", ge=0, le=0.6)
+
+
+class NetworkSettings(NoveltySettings):
     """adapting exploration"""
 
     exploring_contest: bool = setting(False, "choose among three kinds of exploration by return")

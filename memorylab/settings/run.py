@@ -30,6 +30,7 @@ class InputSettings(Settings):
     window: int = fixed(1, "frame stacking: observations that make one input", ge=1, le=1024)
     window_crosses_episodes: bool = setting(False, "while learning, keep the window on reset")
     last_action: bool = fixed(False, "add the previous action to the input")
+    last_reward: bool = fixed(False, "add the previous reward to the input")
     code_flags: bool = fixed(True, "give networks a one-hot flag for each code in a grid")
     action_repeat: int = fixed(1, "task steps for each chosen action", ge=1, le=1000)
     random_starts: int = setting(0, "begin with 0 to n-1 unrecorded steps", ge=0, le=MAX_EPISODE)

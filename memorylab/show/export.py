@@ -60,12 +60,13 @@ def output_of(run: Run) -> str:
 
 def about(run: Run) -> dict[str, Any]:
     """What the page, or any other caller of the model, needs to know."""
-    inputs, settings = run.agent.inputs, run.settings
+    inputs, settings, needs_rewards = run.agent.inputs, run.settings, run.agent.needs_rewards
     return {
         "note": (
             "An input is the last `window` observations, oldest first, each flattened in the order "
-            "of `observation`, with discrete numbers counted from `lowest`; then the index of the "
-            "last action, if `lastAction`. Before an episode, numbers are 0, or -1 where discrete. "
+            "of `observation`, with discrete numbers counted from `lowest`; then the last reward, "
+            "if `lastReward`; then the index of the last action, if `lastAction`. "
+            "Before an episode, numbers are 0, or -1 where discrete. "
             "A model takes number i one-hot over levels[i] (-1 is all zeros), or as it is where "
             "levels[i] is 0. Before those comes a number for each [i, value] in `flags`: 1 if "
             "number i has that value, else 0. "
@@ -80,7 +81,8 @@ def about(run: Run) -> dict[str, Any]:
         "observation": [part.model_dump() for part in inputs.spaces.parts],
         "window": settings.window,
         "lastAction": settings.last_action,
-        "levels": inputs.levels,
+        "lastReward": needs_rewards,
+        "levels": np.delete(inputs.levels, range(inputs.size)[inputs.rewarded][needs_rewards:]),
         "flags": inputs.flags,
         "memory": run.agent.memory_size,
         "actions": run.problem.action_names,
@@ -107,7 +109,7 @@ def write(
     if not isinstance(agent, TableAgent):
         blueprint, weights = agent.model.exported(agent.get_weights())
         model, files[tfjs_net.WEIGHTS_FILE] = tfjs_net.convert(
-            blueprint, weights, agent.memory_size, metadata["output"]
+            blueprint, weights, agent.memory_size, metadata["output"], agent.needs_rewards
         )
         files["model.json"] = as_json(model)
     else:

@@ -57,6 +57,7 @@ def figures(run: Run, grade: Grade, folder: Path | None, seconds: float) -> dict
         "improving": stopping.is_improving(run.history),
         "agent_steps": run.handed_over["steps"] if run.handed_over else run.steps,
         "settled": run.agent.settled(),
+        "needs_rewards": run.agent.needs_rewards,
         "q_error": grade.q_error,
         "q_table_error": grade.table and grade.table.error,
     }
@@ -116,6 +117,8 @@ def return_lines(run: Run, grade: Grade, number: Format) -> Lines:
         lines["unseen"] = (
             f"the text in {', '.join(f'observation{p}' for p in left_out)} is left out"
         )
+    if run.agent.needs_rewards:
+        lines["rewards"] = "it needs them to play: call policy.act(observation, reward=reward)"
     if (ranges := run.problem.spaces.ranges) and (ranges.unbounded or run.problem.spaces.bins):
         bins = run.problem.spaces.bins
         limits = [f"each number is one of {bins} evenly spaced values"] * bool(bins)
@@ -133,6 +136,8 @@ def return_lines(run: Run, grade: Grade, number: Format) -> Lines:
 def optimum_lines(run: Run, grade: Grade, number: Format) -> Lines:
     problem, best = run.problem, grade.optimum
     if best is None:
+        if problem.world and run.agent.needs_rewards:
+            return {"optimum": "unknown: the solver reads only observations, and no rewards"}
         if problem.world:
             return {"optimum": "unknown: this task is too large for the solver"}
         if problem.threshold is None or grade.cut:

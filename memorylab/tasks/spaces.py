@@ -18,6 +18,8 @@ from memorylab.tasks.ranges import Ranges
 
 MAX_ACTIONS, MAX_ACTION_DIMS = 4096, 64  # discrete actions; dimensions of a continuous one
 MAX_INPUTS = 2**20
+# The fields of `Spaces` that we choose, where the rest are the task's. A saved run keeps its own.
+REPRESENTATION = "dtype", "flags", "images", "in_bytes", "bins"
 
 
 class Part(Settings):
@@ -62,6 +64,8 @@ class Spaces(Settings):
     left_out: tuple[str, ...] = ()  # the parts of an observation that are text
     # (index in a flat observation, value): networks get an indicator of that value there.
     flags: tuple[tuple[int, int], ...] = ()
+    images: tuple[int, ...] = ()  # the indices of the parts that suit convolutions
+    in_bytes: tuple[int, ...] = ()  # and of those among them that replay keeps as bytes
     # A Box of actions has ranges in place of levels. An agent gives each dimension in [-1, 1],
     # or as the index of one of `bins` evenly spaced values.
     ranges: Ranges | None = None
@@ -185,7 +189,7 @@ class Spaces(Settings):
 
         Where the task stated no bounds, the agent keeps the ranges that it learned on.
         """
-        ignored: Any = dict.fromkeys(("dtype", "action_dtype", "flags", "bins"), True)
+        ignored: Any = dict.fromkeys((*REPRESENTATION, "action_dtype"), True)
         ignored["parts"] = {"__all__": {"shape"}}
         if self.ranges and learned.ranges and learned.ranges.unbounded:
             ignored["ranges"] = True

@@ -102,6 +102,6 @@ class Belief:
 def first_beliefs(env: Env | None, agent: Agent, envs: Any, n: int) -> list[Belief]:
     """Initial beliefs for the first n episodes, if the world has an `unknown` to track."""
     starts = env.starts() if env and env.unknown() and agent.settings.action_repeat == 1 else None
-    if not (env and starts):
+    if not (env and starts) or agent.needs_rewards:  # a belief takes no evidence from those
         return []
     return [Belief(env, starts, take(envs.state, [row])) for row in range(min(n, envs.size))]

@@ -10,7 +10,7 @@ from gymnasium.spaces import Discrete
 from core import Array, Env, Picture, Rng, Saved, State, apply_rules, count, take
 from memorylab.settings import MAX_EPISODE
 from memorylab.settings.errors import Mistake
-from memorylab.tasks import stochastic
+from memorylab.tasks import grids, stochastic
 from memorylab.tasks.identity import digest
 from memorylab.tasks.problem import STREAMS, EvalSet, Problem, Purpose, VectorEnv
 from memorylab.tasks.spaces import Spaces, describe
@@ -28,7 +28,8 @@ def spaces_of(env: Env) -> Spaces:
     spaces = describe(env.observation_space, Discrete(len(env.actions)))
     if spaces.parts[0].path:
         raise Mistake("a world's observation_space must be one array, not a Tuple or a Dict")
-    return spaces.widened_for([spaces.read(seen[0])])
+    observations = [spaces.read(observation) for observation in seen[:: len(seen) // 200 + 1]]
+    return grids.with_grids(spaces.widened_for(observations), env.observation_space, observations)
 
 
 @per_world

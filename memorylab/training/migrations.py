@@ -3,6 +3,7 @@
 import numpy as np
 
 from core import Saved
+from memorylab.acting.contests import RewardContest
 from memorylab.training.coverage import Coverage
 
 
@@ -87,8 +88,22 @@ def from_format_4(saved: Saved) -> None:
             rollout["extras"] = {"weights": explorer["playing"]}
 
 
+def from_format_5(saved: Saved) -> None:
+    settings, play = saved["settings"], saved.get("play")
+    saved["spaces"] |= {"images": [], "in_bytes": []}
+    settings["last_reward"] = False
+    explorer, nobody = play["explorer"] if play else {}, np.zeros(settings["copies"], bool)
+    explorer["is_curious"] = nobody
+    if "leader" in saved["weights"]:
+        settings |= {"short_gamma": 0.8, "far_reads_all": False}
+        explorer |= {"plateau": {}, "rewards": RewardContest(len(nobody)).get_state()}
+        saved.get("learning", {})["is_stuck"] = False
+
+
 # Each migrates to the next format.
-MIGRATIONS = {1: from_format_1, 2: from_format_2, 3: from_format_3, 4: from_format_4}
+MIGRATIONS = dict(
+    enumerate((from_format_1, from_format_2, from_format_3, from_format_4, from_format_5), 1)
+)
 FORMAT = len(MIGRATIONS) + 1
 
 

@@ -127,6 +127,12 @@ class Run:
         agent.set_weights(weights)
         return agent
 
+    @property
+    def best_asks_for_more(self) -> bool:
+        """The best agent so far needs its rewards, and this one has learned to do without."""
+        needed = bool(self.best and self.best["weights"].get("needs_rewards"))
+        return needed and not self.agent.needs_rewards
+
     def select_best(self) -> Saved | None:
         """The best evaluated agent, if it beats the last by a standard error on new episodes.
 
@@ -134,7 +140,7 @@ class Run:
         on the same new episodes, which are not the test's.
         """
         best, last = self.best, self.rank[0] if self.rank else self.history[-1]["return"]
-        if not best or best["rank"][0] <= grading.significant(last, 9):
+        if not best or self.best_asks_for_more or best["rank"][0] <= grading.significant(last, 9):
             return None
         eval_set = EvalSet(max(self.settings.test_episodes // 2, 2), "validation", seed=1)
         earlier, latest = (

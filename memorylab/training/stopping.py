@@ -94,6 +94,8 @@ def rule_that_holds(
         return "stop_return"
     if settings.stop_steps is not None and max(g.steps for g in grades) <= settings.stop_steps:
         return "stop_steps"
+    if run.agent.may_shed_rewards and run.steps < settings.anneal_steps:
+        return None
     if "stop_when_solved" in early_stops and is_surely_solved(run, grades):
         return "stop_when_solved"
     if "stop_when_solved" in early_stops and is_perfect(run, grades, coverage):

@@ -184,7 +184,7 @@ class Trainer:
 
     def keep_if_best(self, rank: list[float], error: float | None, weights: Saved) -> None:
         run = self.run
-        if run.best is None or rank >= run.best["rank"]:
+        if run.best is None or run.best_asks_for_more or rank >= run.best["rank"]:
             run.best = {
                 "steps": run.steps,
                 "rank": rank,

@@ -66,10 +66,10 @@ class Agent {
     this.memories = [];
   }
 
-  see(observation, lastAction) {
-    const { window, lastAction: readsIt } = this.about;
+  see(observation, action, reward) {
+    const { window, lastAction, lastReward } = this.about;
     const older = this.inputs.slice(observation.length, observation.length * window);
-    this.inputs = [...older, ...observation, ...(readsIt ? [lastAction] : [])];
+    this.inputs = [...older, ...observation, ...(lastReward ? [reward] : []), ...(lastAction ? [action] : [])];
     [this.q, this.memory] = this.think(this.inputs, this.memory);
     this.memories.push(this.memory.slice(0, 128)); // as many as are drawn
     this.action = this.q.indexOf(Math.max(...this.q));

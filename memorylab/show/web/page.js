@@ -62,7 +62,7 @@ class Game {
     start ??= ((this.episode?.start ?? 0) + 1 + Math.floor(Math.random() * (n - 1))) % n;
     this.episode = new Episode(this.record, this.about, start);
     this.agent.reset();
-    this.agent.see(this.episode.observation(), -1);
+    this.agent.see(this.episode.observation(), -1, 0);
     this.byHand = this.helped = false;
     this.range = { low: 0, high: 1 };
     this.pause();
@@ -76,7 +76,7 @@ class Game {
     this.helped ||= byHand;
     this.episode.step(action);
     if (this.episode.ended) return this.pause();
-    this.agent.see(this.episode.observation(), action);
+    this.agent.see(this.episode.observation(), action, this.episode.reward);
     this.draw();
   }
 
@@ -116,7 +116,7 @@ class Game {
     const agent = new Agent(this.about, this.agent.think);
     agent.reset();
     for (let action = -1; !episode.ended; episode.step((action = agent.action))) {
-      agent.see(episode.observation(), action);
+      agent.see(episode.observation(), action, episode.reward);
     }
     return episode;
   }

@@ -11,7 +11,7 @@ class Episode {
   constructor(record, about, start) {
     Object.assign(this, { record, about, start });
     this.node = record.starts[start];
-    this.time = this.earned = 0;
+    this.time = this.earned = this.reward = 0;
     this.ended = false;
     this.trail = this.picture().robot ? [[this.picture().robot]] : []; // unbroken stretches of cells
   }

@@ -14,8 +14,8 @@ from core import Rng
 from memorylab.parallel.worker import Remote
 from memorylab.settings import MAX_EPISODE
 from memorylab.settings.errors import Failure, Mistake
-from memorylab.tasks import identity
-from memorylab.tasks.gym import grids, published, split, trials
+from memorylab.tasks import grids, identity
+from memorylab.tasks.gym import published, split, trials
 from memorylab.tasks.gym.factory import EnvFactory, Source
 from memorylab.tasks.gym.vector import GymVectorEnv
 from memorylab.tasks.identity import Environment
@@ -66,9 +66,7 @@ class GymTask(Problem):
             # Some state survives `reset`, such as a position in a data set.
             self.stateful = between != identity.attributes(env, scalars_only=True)
             seen = self.trial.observations
-            self.spaces = spaces.widened_for(seen).replace(
-                flags=grids.flags(declared[0], spaces, seen)
-            )
+            self.spaces = grids.with_grids(spaces.widened_for(seen), declared[0], seen)
             self.own_limit = next(filter(self.ends_episodes, limits_of(env)), None)
         except BaseException:
             self.close()

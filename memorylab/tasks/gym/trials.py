@@ -21,6 +21,7 @@ TimeStep = tuple[list[Array], Any]  # an observation, and the reward that came w
 
 class Trial(NamedTuple):
     observations: list[list[Array]]
+    rewards: Array
     digest: str  # of the observations and rewards
     constants: dict[str, str]  # fingerprints of the attributes that the episodes left unchanged
     step_seconds: float
@@ -103,5 +104,6 @@ def trial(
     forget_changes(scalars_only=False)
     observations, rewards = map(list, zip(*timesteps, strict=True))
     flat = np.concatenate([numbers for parts in observations for numbers in parts])
-    digest = identity.digest([flat, numbers_from("the reward", rewards)])
-    return Trial(observations, digest, constants, seconds / len(timesteps), uses_global_rng)
+    paid, seconds = numbers_from("the reward", rewards), seconds / len(timesteps)
+    digest = identity.digest([flat, paid])
+    return Trial(observations, paid, digest, constants, seconds, uses_global_rng)
