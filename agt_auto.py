@@ -153,7 +153,7 @@ def sized_for(task: GymTask) -> dict[str, Any]:
     if len(spaces.levels) > LARGE or spaces.actions > MANY:
         budget //= 4 if len(spaces.levels) > HUGE else 2
     steps = max(budget, MIN_EPISODES * min(length, LONGEST_PLANNED))
-    found = {
+    found: dict[str, Any] = {
         "steps": steps,
         "anneal_steps": steps * 5 // 6,  # after those, it stops unless it still improves
         # Good play seldom fails, and forgets how to recover unless old failures are kept.
