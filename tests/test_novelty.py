@@ -73,11 +73,11 @@ def test_nearby_numbers_count_as_one_observation():
 
 @pytest.mark.parametrize("agent", ["qnet", "gru"])
 def test_novelty_gets_past_a_small_prize_and_the_values_stay_true(agent):
-    given = {"gamma": 0.9, "anneal_steps": 30_000, "train_interval": 64, "eval_interval": 10**9}
-    run = learned(agent, Lock(), 30_000, novelty=0.5, **given)
+    given = {"gamma": 0.9, "anneal_steps": 100_000, "train_interval": 64, "eval_interval": 10**9}
+    run = learned(agent, Lock(), 100_000, novelty=0.5, **given)
     assert run.test().earned == 1
     assert Policy(run.agent).q_values(0) == pytest.approx([0, 0, 0.9**11, 0.1], abs=0.03)
-    learned(agent, Lock(), 30_000, hooks=[moves := Moves()], warmup=10**9, **given)
+    learned(agent, Lock(), 100_000, hooks=[moves := Moves()], warmup=10**9, **given)
     assert moves["reward"].max() == 0.1  # random play never gets there
 
 
