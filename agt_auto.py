@@ -1,7 +1,8 @@
 """A Q-network that finds its own discount and way to explore, for a task that nobody has tuned for.
 
 It has a memory for each kind of need: a GRU tracks a running state, attention looks things up,
-running sums count, and per-action statistics keep what came of each action.
+running sums count, and statistics keep what came of each action. One scorer reads those statistics
+for all actions: see memorylab/layers/scorer.py.
 
 No one discount suits all tasks. Where each answer is paid at once, looking ahead only adds
 variance; where a choice is paid much later, nothing else will do. So the network has four heads,
@@ -22,7 +23,7 @@ from core import Array
 from memorylab.deep.defaults import LONGEST_PLANNED
 from memorylab.deep.replay import room_for
 from memorylab.heads import Head, HeadsSettings, MultiHeadAgent
-from memorylab.layers import Net, Tensor, tally
+from memorylab.layers import Net, Tensor, earlier, scorer, tally
 from memorylab.layers.clock import Clock
 from memorylab.settings import AtLeast, Many, Units
 from memorylab.settings.fields import idle
@@ -39,17 +40,22 @@ MANY = 64  # actions: past those, half of the steps too
 class Settings(HeadsSettings, agt_transformer.Settings):
     """auto's network"""
 
-    short_gamma: float = fixed(0.9, "the discount of head 1", ge=0, le=1)
+    short_gamma: float = fixed(0.97, "the discount of head 1", ge=0, le=1)
     count_units: int = fixed(32, "running sums of the inputs", ge=0, le=4096)
+    count_gate: bool = fixed(True, "the present input picks among those sums")
     action_notes: int = fixed(3, "statistics on what came of each action", ge=0, le=16)
-    input_shortcut: bool = fixed(True, "a linear skip connection from inputs to Q-values")
+    shared_scorer: bool = fixed(True, "all heads score each action by its own features")
+    input_shortcut: bool = fixed(False, "a linear skip connection from inputs to Q-values")
     far_layers: Many[Units] = fixed((64,), "head_layers of the far-sighted heads", max_length=16)
     far_reads_all: bool = fixed(True, "those heads read every memory, and not just the GRU")
+    far_reads_near: bool = fixed(True, "and the last hidden layer of the other heads")
 
     def unused(self) -> dict[str, str]:
         return super().unused() | idle(
+            (not self.count_units, "count_units is 0", "count_gate"),
             (not self.last_action, "last_action is off", "action_notes"),
-            (not self.far_layers, "far_layers is empty", "far_reads_all"),
+            (self.shared_scorer, "shared_scorer is on", "input_shortcut"),
+            (not self.far_layers, "far_layers is empty", "far_reads_all far_reads_near"),
         )
 
 
@@ -95,23 +101,26 @@ class Agent(MultiHeadAgent):
             found = net.attend(full, settings.attention_heads, units, span)  # [N, M]
             full = net.join(full, net.norm(found))
         if settings.count_units:
-            full = net.join(full, tally.counts(net, settings.count_units, settings.usual_length))
-        per_action = tally.action_statistics(net, features, settings.action_notes)  # each [N, A]
-        if net.actions <= MANY:  # with more, they would be most of the network
-            full = net.join(full, *per_action)
-        # A linear skip connection suits inputs that each bear on one action, as a board's cells do.
-        if settings.input_shortcut:
-            per_action.append(net.dense("shortcut", x, net.actions, gain=0.3))
+            counts = tally.counts(net, settings.count_units, settings.usual_length)
+            if settings.count_gate:  # a product picks one out, which dense layers are slow to learn
+                counts = counts * (1 + net.dense("gate", x, settings.count_units))
+            full = net.join(full, counts)
+        part = scorer if settings.shared_scorer else earlier
+        recalled, per_action = part.features(net, features, settings.action_notes)
+        full = net.join(full, *recalled)
         if not settings.far_layers:
             return net.head(full, 4, per_action)
 
+        hidden = net.hidden(full)
+        near = net.head(hidden, 2, per_action, layers=())  # heads 0 and 1: [N, 2 A]
         # Far-sighted heads have layers of their own, so they keep up while a short one leads. They
         # also get the time, and the first head's Q-values, which predict the next reward.
-        near = net.head(full, 2, per_action)  # heads 0 and 1: [N, 2 A]
-        next_reward = net.frozen(near[:, : net.actions])
         time = tally.elapsed(net, x, settings.usual_length)
         read = net.join(full if settings.far_reads_all else basic, time)
-        far = net.head(read, 2, [next_reward], settings.far_layers, name="far.")
+        read = net.join(read, hidden) if settings.far_reads_near else read
+        next_reward = net.frozen(near[:, : net.actions])
+        per_action = [next_reward, *per_action] if settings.shared_scorer else [next_reward]
+        far = net.head(read, 2, per_action, settings.far_layers, name="far.")
         return net.join(near, far)  # [N, heads * A]
 
     @classmethod
@@ -174,12 +183,15 @@ def sized_for(task: GymTask) -> dict[str, Any]:
 
 def without_a_solver(task: GymTask) -> dict[str, Any]:
     """Where no true values are known to grade it by, it gives up exact ones to learn sooner."""
+    shaped = are_shaped(task.trial.rewards)
     return {
         "cut_traces": False,  # credit passes through exploring actions, and so reaches far back
+        # The more that an exploring action costs, the sooner a target should bootstrap.
+        "trace": 0.6 if shaped else 0.8,
         # Without a gap, a wasted step looks nearly as good as the best. A Box's bins need none.
         "gap": 0 if task.spaces.ranges else 0.5,
         "prioritized": not are_dense(task.trial.rewards),  # so a rare reward is replayed often
         "priority_alpha": 1,
-        "target_network": False,  # saves a pass through the network
+        "target_network": shaped,  # which then steadies it, for one more pass through the network
         "last_reward": True,  # but it does without, unless that is clearly worse
     }

@@ -91,7 +91,7 @@ class Agent(DeepAgent):
     def explorer(self, rng: Rng) -> Explorer:
         """While it learns: epsilon-greedy, by default. A share epsilon of actions is random."""
         if self.settings.exploring_contest and "exploring_contest" not in self.settings.unused():
-            return AdaptiveExplorer(self, rng, self.online_q_values, lambda: self.longest)
+            return AdaptiveExplorer(self, rng, self.online_q_values)
         return QExplorer(self, rng, self.online_q_values)
 
     @classmethod

@@ -35,9 +35,13 @@ ABLATIONS = {
     },
     "count_units=0": {"wide_tasks:LateCount": 300_000, "popgym:popgym-CountRecallEasy": 200_000},
     "action_notes=0": {"wide_tasks:RockSample": 800_000, "popgym:popgym-BattleshipEasy": 100_000},
-    "input_shortcut=false": {
-        "wide_public:Breakout": 300_000,
-        "popgym:popgym-ConcentrationEasy": 200_000,
+    "count_gate=false": {
+        "wide_tasks:LateCount": 300_000,
+        "popgym:popgym-CountRecallMedium": 250_000,
+    },
+    "far_reads_near=false": {
+        "wide_tasks:RockSample": 800_000,
+        "minigrid:MiniGrid-DoorKey-8x8": 400_000,
     },
     "gap=0": {"wide_public:Breakout": 300_000, "minigrid:MiniGrid-DoorKey-8x8": 400_000},
     "prioritized=false": {
@@ -91,7 +95,7 @@ def long_memory() -> Rows:
         (on_popgym("RepeatPreviousEasy", "gru"), 0.95, 1),
         (on_popgym("RepeatPreviousEasy", "lstm"), 0.95, 1),
     ):
-        runs = [sim(f"{line} L --seed {seed}") for seed in SEEDS[:n]]
+        runs = resumable(learn, [(f"{line} L --seed {seed}",) for seed in SEEDS[:n]])
         returns = [run["return"] for run in runs]
         reached = f"{sum(earned >= score - 1e-9 for earned in returns)}/{n}"
         yield f"`{line.split(' ', 1)[1]}`", score, reached, span(returns, ".3f"), *costs(runs)

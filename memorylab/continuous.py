@@ -142,7 +142,7 @@ class ContinuousAgent(DeepAgent):
         }
 
     def act(self, inputs: Array, legal: Array, memory: Array) -> Choice:
-        action, critic, *_ = self.model.run(self.layers["average"], inputs, memory)
+        action, critic, *_ = self.model.run(self.layers["average"], inputs, memory)[0]
         value = critic(action).mean(1, keepdims=True) * self.model.scaling.scale
         return Choice(np.asarray(action), memory, np.asarray(value))
 

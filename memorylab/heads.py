@@ -143,7 +143,7 @@ class MultiHeadAgent(NetworkAgent):
         return Choice(q.argmax(2), memory, q.max(2).mean(1, keepdims=True))
 
     def explorer(self, rng: Rng) -> HeadsExplorer:
-        parts = self.all_q_values, lambda: self.longest, self.standings, self.model.heads
+        parts = self.all_q_values, self.standings, self.model.heads
         return HeadsExplorer(self, rng, *parts, self.first_leader)
 
     def learn(self, transitions: Step, steps: int) -> dict[str, float]:
@@ -177,8 +177,9 @@ class MultiHeadAgent(NetworkAgent):
 
     def get_state(self) -> Saved:
         now = self.standings
-        return super().get_state() | {"has_leader": now.has_leader, "is_stuck": now.is_stuck}
+        return super().get_state() | {"first_leader": now.first_leader, "is_stuck": now.is_stuck}
 
     def set_state(self, state: Saved) -> None:
         super().set_state(state)
-        self.standings.has_leader, self.standings.is_stuck = state["has_leader"], state["is_stuck"]
+        now = self.standings
+        now.first_leader, now.is_stuck = state["first_leader"], state["is_stuck"]

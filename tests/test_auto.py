@@ -7,9 +7,11 @@ from helpers import QUIET, Moves, Scripted, build, differentiate, learned, sim
 
 import memorylab
 from core import Env
+from memorylab.acting import adaptive
 from memorylab.acting.adaptive import KINDS
 from memorylab.acting.contests import ReturnStatistics
-from memorylab.layers import Blueprint, Layout, tally
+from memorylab.layers import Blueprint, tally
+from memorylab.layers.layout import Layout
 from memorylab.layers.numpy_net import NumpyNet
 from memorylab.tasks import grids
 from memorylab.training.trainer import Trainer
@@ -27,7 +29,16 @@ def test_each_head_has_its_own_targets_and_they_end_at_the_limit():
     """Three rewards of 1 and then the limit, with a network that says 0."""
     env = Scripted(length=3, ends=False, actions=spaces.Discrete(1))
     agent = learned(
-        "auto", env, 1200, gamma=0.5, trace=1, gap=0, warmup=10**9, **SMALL, **QUIET
+        "auto",
+        env,
+        1200,
+        gamma=0.5,
+        short_gamma=0.9,
+        trace=1,
+        gap=0,
+        warmup=10**9,
+        **SMALL,
+        **QUIET,
     ).agent
     agent.weights["online"][:] = agent.weights["target"][:] = 0
     agent.model.scaling.scale = np.float32([1, 2, 4, 8])
@@ -58,23 +69,12 @@ def test_a_new_scale_leaves_each_heads_values_as_they_were():
     assert q() == pytest.approx(before, rel=1e-4, abs=1e-6)
 
 
-def test_notes_and_counts_hold_what_came_of_each_action():
-    weights = {"outcome": np.float32([[10]]), "outcome.bias": np.float32([0])}
-    weights |= {"count": np.float32([[1]])}
-    weights |= {"count.bias": np.float32([0])}
-    layout = Layout(4, (("all_observations", 0, (1,)), ("last_action", 1, (3,))))
-    memory = np.zeros((1, 7), "f")
-
-    def network(net, x):
-        return *tally.action_statistics(net, x[:, :1], 2), tally.counts(net, 1, steps=100)
-
-    for seen, action in (5, None), (1, 0), (2, 0), (4, 2):
-        taken = np.float32([np.arange(3) == action])
-        x = np.float32([[seen, *taken[0] - 0.3]])  # centred, as inputs are
-        net = NumpyNet(Blueprint(network, None, layout, 3, None), weights, memory)
-        tried, outcome, count = net.run(x, taken)
-    assert tried[0] / 2 == pytest.approx([2 / 3, 0, 1 / 2])
-    assert outcome[0] / 2 == pytest.approx([30 / 3, 0, 40 / 2])
+def test_counts_are_squashed_sums_over_the_episode():
+    weights = {"count": np.float32([[1]]), "count.bias": np.float32([0])}
+    layout, memory = Layout(1, (("all_observations", 0, (1,)),)), np.zeros((1, 1), "f")
+    blueprint = Blueprint(lambda net, x: tally.counts(net, 1, steps=100), None, layout, 3, None)
+    for seen in 5, 1, 2, 4:
+        count = NumpyNet(blueprint, weights, memory).run(np.float32([[seen]]), None)
     assert count[0] == pytest.approx([4 * np.tanh(12 / 10 / 4)])
 
 
@@ -101,6 +101,19 @@ def test_the_kind_of_exploring_follows_the_returns(pay, kind):
     run.agent.online_q_values = lambda inputs, memory: (np.eye(2)[0 * inputs[:, 0]], memory)
     (trainer := Trainer(run)).train(40_000)
     assert KINDS[trainer.explorer.kind] == kind
+
+
+@pytest.mark.parametrize(("steps", "leads"), [(8000, False), (16_000, True)])
+def test_a_head_that_does_nothing_leads_only_once_the_others_have_had_time(
+    steps, leads, monkeypatch
+):
+    monkeypatch.setattr(adaptive, "HEAD_START", 10_000)
+    env = Scripted(pay=lambda env, action: -action * env.np_random.random(), length=5)
+    run = build("auto", env, warmup=10**9, novelty=0, **SMALL, **QUIET)
+    prefers = np.float32([[1, 0], [0, 1], [0, 1], [0, 1]])
+    run.agent.all_q_values = lambda inputs, memory: (np.tile(prefers, (len(inputs), 1, 1)), memory)
+    Trainer(run).train(steps)
+    assert (run.agent.standings.leader == 0) == leads
 
 
 @pytest.mark.parametrize(("rival", "leader"), [([2, 3] * 4, 1), ([-9, 12] * 4, 0), ([5], 0)])

@@ -243,7 +243,7 @@ def test_it_learns_the_function_that_it_plays(agent, memory):
     assert in_sequences.std() > 0.01
     for t, learned_values in enumerate(in_sequences):
         memory[batch.first[t]] = 0
-        _, critic, *_ = agent.model.run(agent.layers["online"], batch.inputs[t], memory)
+        _, critic, *_ = agent.model.run(agent.layers["online"], batch.inputs[t], memory)[0]
         assert critic(batch.action[t])[:, 0] == pytest.approx(learned_values, abs=1e-4)
 
 

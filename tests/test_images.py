@@ -12,7 +12,8 @@ from helpers import QUIET, Moves, Scripted, build, differentiate, learned
 from scipy.signal import correlate
 
 import memorylab
-from memorylab.layers import Blueprint, Layout
+from memorylab.layers import Blueprint
+from memorylab.layers.layout import Layout
 from memorylab.layers.numpy_net import NumpyNet
 from memorylab.settings.errors import Mistake
 from memorylab.show import export
@@ -41,16 +42,16 @@ def network_of(agent, inputs):
     return net
 
 
-@pytest.mark.parametrize(("size", "stride"), [(3, 1), (4, 2), (8, 4)])
-def test_a_convolution_is_a_correlation_that_reaches_every_edge(size, stride):
+@pytest.mark.parametrize(("size", "stride", "margin"), [(3, 1, 0), (3, 1, 1), (4, 2, 0), (8, 4, 0)])
+def test_a_convolution_is_a_correlation_that_reaches_every_edge(size, stride, margin):
     rng = np.random.default_rng(size)
     image, kernel = rng.normal(size=(1, 13, 6, 2)), rng.normal(size=(size, size, 2))
     weights = {"c": kernel.reshape(-1, 1), "c.bias": np.array([5.0])}
     net = NumpyNet(Blueprint(None, None, Layout(0, ()), 1, None), weights, None)
-    found = net.convolve("c", image, 1, size, stride)[0, ..., 0]
-    padded = np.pad(image[0], ((0, 9), (0, 9), (0, 0)))
+    found = net.convolve("c", image, 1, size, stride, margin)[0, ..., 0]
+    padded = np.pad(image[0], ((margin, 9), (margin, 9), (0, 0)))
     every = correlate(padded, kernel, "valid")[::stride, ::stride, 0] + 5
-    assert found.shape == {3: (11, 4), 4: (6, 2), 8: (3, 1)}[size]
+    assert found.shape == {3: (13, 6) if margin else (11, 4), 4: (6, 2), 8: (3, 1)}[size]
     assert found == pytest.approx(every[: len(found), : found.shape[1]])
 
 

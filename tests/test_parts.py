@@ -155,3 +155,4 @@ def test_outer_and_matvec_are_those_of_linear_algebra():
     u, v, w = np.float32([[1, 2]]), np.float32([[3, 4, 5]]), np.float32([[1, 0, -2]])
     assert net.outer(u, v).tolist() == [[3, 4, 5, 6, 8, 10]]
     assert net.matvec(net.outer(u, v), w)[0] == pytest.approx([-7, -14])
+    assert net.vecmat(u, net.outer(u, v)).tolist() == [[15, 20, 25]]

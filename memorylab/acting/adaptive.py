@@ -20,6 +20,9 @@ RANK_BASED = 0.5  # the share of random actions that favour those next in rank
 # Exploring less nearly always earns a little more, so a kind must lead by more than a little.
 MIN_EFFECT_SIZE = 0.25  # standard deviations of a return
 DECAY_SPAN = 0.15  # returns are forgotten over this share of the run so far
+# Where effort costs something, head 0 soon learns to make none, and would then beat heads that have
+# yet to learn its worth. So unless it led first, it enters the contest only after so many steps.
+HEAD_START = 100_000
 
 
 class Ended(NamedTuple):
@@ -39,11 +42,8 @@ class AdaptiveExplorer(QExplorer):
     held:     likewise, but each random action is repeated for a while.
     """
 
-    def __init__(
-        self, agent: Agent, rng: Rng, q_values: QFunction, episode_length: Callable[[], int]
-    ) -> None:
+    def __init__(self, agent: Agent, rng: Rng, q_values: QFunction) -> None:
         super().__init__(agent, rng, q_values)
-        self.episode_length = episode_length
         self.earned = np.zeros(self.settings.copies)
         self.kinds, self.kind = ReturnStatistics(len(KINDS)), STEADY
         # The head and the kind of each environment, for each step of the rollout and the one after.
@@ -116,7 +116,7 @@ class Standings:
     """What a `HeadsExplorer` has found. An agent hands it one, and reads the result there."""
 
     leader: int = 0
-    has_leader: bool = False
+    first_leader: int | None = None  # until an episode has ended
     exploring: int = STEADY
     needs_rewards: bool = False
     is_stuck: bool = True  # the leader's greedy return has long been the same
@@ -134,12 +134,11 @@ class HeadsExplorer(AdaptiveExplorer):
         agent: Agent,
         rng: Rng,
         q_values: QFunction,
-        episode_length: Callable[[], int],
         standings: Standings,
         heads: int,
         first_leader: Callable[[Array], int],
     ) -> None:
-        super().__init__(agent, rng, q_values, episode_length)
+        super().__init__(agent, rng, q_values)
         self.standings, self.first_leader = standings, first_leader
         self.heads = ReturnStatistics(heads)
         self.rewards = RewardContest(self.settings.copies)
@@ -162,8 +161,8 @@ class HeadsExplorer(AdaptiveExplorer):
 
     def observe(self, transitions: Step, steps: int) -> None:
         now, ended = self.standings, transitions.terminated | transitions.truncated
-        if not now.has_leader and ended.any():
-            now.leader, now.has_leader = self.first_leader(transitions.reward[~ended]), True
+        if now.first_leader is None and ended.any():
+            now.leader = now.first_leader = self.first_leader(transitions.reward[~ended])
         super().observe(transitions, steps)
 
     def judge(self, ended: Ended, decay: float) -> None:
@@ -171,7 +170,8 @@ class HeadsExplorer(AdaptiveExplorer):
         exploring = Ended(*(each[~greedy & (ended.head == now.leader)] for each in ended))
         super().judge(exploring, decay)
         self.heads.fade(decay)
-        self.heads.add(ended.head[greedy], ended.returns[greedy])
+        counted = greedy & ((ended.head > 0) | (not now.first_leader) | (self.steps > HEAD_START))
+        self.heads.add(ended.head[counted], ended.returns[counted])
         now.leader, now.exploring = self.heads.leader_after(now.leader), self.kind
         if self.settings.leading_head is not None:
             now.leader = self.settings.leading_head

@@ -65,7 +65,6 @@ class QExplorer(Explorer):
         self.shares = self.lowest_share ** np.linspace(0, 1, copies)
         self.rare_shares = np.ones(copies)
         self.heeds_rare = self.settings.epsilon_varies and self.settings.rare_inputs
-        self.episode_length: Callable[[], int] = lambda: self.agent.longest
         self.has_novelty = bool(getattr(self.settings, "novelty", 0))
         self.is_curious = np.zeros(copies, bool)  # in this episode, the novelty head acts
         if self.has_novelty:
@@ -82,7 +81,7 @@ class QExplorer(Explorer):
 
     def turns(self) -> Array:
         """A number from 0 to 1 that gives each environment's next episode its role. They rotate."""
-        shift = self.steps / (20 * max(self.episode_length(), 1))
+        shift = self.steps / (20 * max(self.agent.longest, 1))
         return (np.arange(self.settings.copies) + shift) / self.settings.copies % 1
 
     def act_by(self, head: Any, inputs: Array, legal: Array, memory: Array, age: Array) -> Choice:

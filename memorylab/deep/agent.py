@@ -125,10 +125,10 @@ class DeepAgent(Agent):
     def all_q_values(self, inputs: Array, memory: Array) -> tuple[Array, Array]:
         """Each head's Q-values [N, heads, A], and after them the novelty head's if it has one."""
         model, weights = self.model, self.layers[self.exploring_weights]
-        outputs, novelty_q = model.run(weights, inputs, memory, auxiliary=True)
+        outputs, net = model.run(weights, inputs, memory)
         q = np.reshape(q_of(outputs), (len(inputs), model.heads, -1))
         q = q * model.scaling.scale[..., None]
-        return q if novelty_q is None else np.concatenate([q, novelty_q[:, None]], 1), memory
+        return np.concatenate([q, novelty.head(net)[:, None]], 1) if self.counts else q, memory
 
     @property
     def curious_share(self) -> float:

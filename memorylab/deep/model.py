@@ -61,20 +61,17 @@ class Model:
         """Unscaled: [..., A], or [..., 0] if the network does not ask for it."""
         return self.inputs.action_in(inputs) if self.sketch.reads_last_action else inputs[..., :0]
 
-    def run(
-        self, weights: dict[str, Array], inputs: Array, memory: Array, auxiliary: bool = False
-    ) -> Any:
-        """All that the network returns, and its auxiliary output if asked. It changes `memory`."""
+    def run(self, weights: dict[str, Array], inputs: Array, memory: Array) -> tuple[Any, Net]:
+        """All that the network returns, and the net that ran it. It changes `memory`."""
         x, last_action = self.scaling.scaled(inputs), self.last_action(inputs)
         if self.sketch.writes_in_place:  # such arrays are slower, so only these networks get them
             x, last_action, memory = (each.view(Unchanging) for each in (x, last_action, memory))
         net = NumpyNet(self.blueprint, weights, memory)
-        outputs, extra = net.run(x, last_action), self.blueprint.auxiliary
-        return (outputs, extra and extra(net)) if auxiliary else outputs
+        return net.run(x, last_action), net
 
     def output(self, weights: dict[str, Array], inputs: Array, memory: Array) -> Array:
-        """The first of those: its Q-values, in the network's own units, or its action."""
-        return np.asarray(q_of(self.run(weights, inputs, memory)))
+        """Its first output: its Q-values, in the network's own units, or its action."""
+        return np.asarray(q_of(self.run(weights, inputs, memory)[0]))
 
     def exported(self, weights: Saved) -> tuple[Blueprint, Saved]:
         """A network with one output: the leading head's values, or the task's own action."""

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from core import Array
-from memorylab.layers import Tensor, runs_of
+from memorylab.layers import Tensor
+from memorylab.layers.layout import runs_of
 from memorylab.layers.startup import tf
 from memorylab.tasks.inputs import Encoded, Inputs
 

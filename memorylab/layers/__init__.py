@@ -8,12 +8,13 @@ weights, to find their shapes and to refuse what some backend could not do.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from core import Array, Rng
+from memorylab.layers.layout import Layout
 from memorylab.settings.errors import choose
 
 # Rows of numbers, [N, width], in some backend. It has + - * / with a number, or with a tensor of
@@ -33,32 +34,6 @@ LAGS = "lags"  # the name of attention's bias for each head and lag
 LAG_GAIN = 10  # scores must move far to single out one step, and so their bias learns faster
 
 
-def runs_of(mask: Array) -> list[slice]:
-    """The stretches over which a vector does not change."""
-    edges = [0, *(np.flatnonzero(mask[1:] != mask[:-1]) + 1).tolist(), len(mask)]
-    return [slice(*pair) for pair in pairwise(edges)]
-
-
-class Image(NamedTuple):
-    """Planes that are stacked along the channels: such as colours, code flags, or frames."""
-
-    height: int
-    width: int
-    planes: tuple[tuple[int, int], ...]  # the first column and the channels of each
-
-    @property
-    def columns(self) -> list[slice]:
-        return [slice(first, first + self.height * self.width * n) for first, n in self.planes]
-
-
-class Layout(NamedTuple):
-    """Of the columns that a network reads."""
-
-    width: int
-    parts: tuple[tuple[str, int, tuple[int, ...]], ...]  # the name, first column and shape of each
-    images: tuple[Image, ...] = ()
-
-
 class Blueprint(NamedTuple):
     """All that makes a network, but for its weights."""
 
@@ -75,12 +50,6 @@ class Blueprint(NamedTuple):
 def q_of(outputs: Any) -> Tensor:
     """The Q-values among a network's outputs."""
     return outputs[0] if isinstance(outputs, tuple) else outputs
-
-
-def patches_along(side: int, size: int, stride: int) -> tuple[int, int]:
-    """How many patches cover a side of an image, and the zeros that the last one needs."""
-    count = max(math.ceil((side - size) / stride), 0) + 1
-    return count, (count - 1) * stride + size - side
 
 
 class AttentionShape(NamedTuple):
@@ -155,10 +124,12 @@ class Net(ABC):
         """
 
     @abstractmethod
-    def convolve(self, name: str, x: Tensor, filters: int, size: int, stride: int = 1) -> Tensor:
+    def convolve(
+        self, name: str, x: Tensor, filters: int, size: int, stride: int = 1, margin: int = 0
+    ) -> Tensor:
         """A dense layer on each size x size patch of an image [N, H, W, C], `stride` apart.
 
-        Zeros are added below and to the right, where the last patch would not reach the edge.
+        It gets a `margin` of zeros, and more below and to the right if the last patch needs them.
         """
 
     @abstractmethod
@@ -188,6 +159,14 @@ class Net(ABC):
     @abstractmethod
     def reshape(self, x: Tensor, *shape: int) -> Tensor:
         """Each row: [N, *shape]. Arithmetic, `mean`, `join` and `relu` take more than rows."""
+
+    @abstractmethod
+    def matvec(self, matrix: Tensor, v: Tensor) -> Tensor:
+        """A matrix, held as `outer` gives it, times a vector: [N, n] from [N, n * m] and [N, m]."""
+
+    @abstractmethod
+    def vecmat(self, u: Tensor, matrix: Tensor) -> Tensor:
+        """A vector times such a matrix: [N, m] from [N, n] and [N, n * m]."""
 
     @abstractmethod
     def carry(self, memory: Memory, x: Tensor) -> Tensor:
@@ -231,11 +210,6 @@ class Net(ABC):
         n, m = u.shape[-1], v.shape[-1]
         return self.reshape(self.reshape(u, n, 1) * self.reshape(v, 1, m), n * m)
 
-    def matvec(self, matrix: Tensor, v: Tensor) -> Tensor:
-        """A matrix, held as `outer` gives it, times a vector: [N, n] from [N, n * m] and [N, m]."""
-        n, m = matrix.shape[-1] // v.shape[-1], v.shape[-1]
-        return m * self.reshape(self.mean(self.reshape(matrix, n, m) * self.reshape(v, 1, m)), n)
-
     def input(self, name: str) -> Tensor:
         """A part of the inputs, flat. `input_shapes` lists them.
 
@@ -266,11 +240,7 @@ class Net(ABC):
 
     def vectors(self) -> list[Tensor]:
         """All of the inputs that are in no image, each [N, width]."""
-        layout = self.blueprint.layout
-        outside = np.ones(layout.width, bool)
-        for columns in (columns for image in layout.images for columns in image.columns):
-            outside[columns] = False
-        return [self.x[:, run] for run in runs_of(outside) if outside[run.start]]
+        return [self.x[:, columns] for columns in self.blueprint.layout.vectors]
 
     def flatten(self, x: Tensor) -> Tensor:
         return self.reshape(x, math.prod(x.shape[1:]))
@@ -311,6 +281,11 @@ class Net(ABC):
         """A last layer, whose outputs are values. It starts near 0, and follows their scale."""
         return self.dense(name, x, units, gain=0.01)
 
+    def hidden(self, x: Tensor, layers: Sequence[int] | None = None, name: str = "") -> Tensor:
+        """The hidden layers of `head`."""
+        self.features = x if self.features is None else self.features
+        return self.stack(f"{name}head", x, self.settings.head_layers if layers is None else layers)
+
     def head(
         self,
         x: Tensor,
@@ -321,18 +296,19 @@ class Net(ABC):
     ) -> Tensor:
         """The last dense layers: one Q-value for each action, or several such sets side by side.
 
-        Features `per_action`, each [N, A], are added with weights that all actions share. So
-        what is learned about one action holds for all. A second head needs a `name`, such as "b.".
+        Features `per_action`, each [N, A * C] with C for each action, are added with weights that
+        all actions share. So what is learned about one action holds for all. A second head needs a
+        `name`, such as "b.".
         """
-        self.features = x if self.features is None else self.features
         width = self.actions + bool(self.settings.dueling)
-        x = self.stack(f"{name}head", x, self.settings.head_layers if layers is None else layers)
-        x = self.values(f"{name}q", x, sets * (width + len(per_action)))
+        edges = [*accumulate([width, *(each.shape[-1] // self.actions for each in per_action)])]
+        x = self.values(f"{name}q", self.hidden(x, layers, name), sets * edges[-1])
 
         def q_values(x: Tensor) -> Tensor:
             q = self.duel(x[:, :width] if per_action else x)
-            for column, feature in enumerate(per_action, width):
-                q = q + feature * x[:, column : column + 1]
+            for features, (first, end) in zip(per_action, pairwise(edges), strict=True):
+                w = x[:, first:end]  # [N, C]
+                q = q + (features * w if end - first == 1 else self.matvec(features, w))
             return q
 
         return q_values(x) if sets == 1 else self.join(*map(q_values, self.split(x, sets)))

@@ -14,8 +14,8 @@ from memorylab.layers import (
     Memory,
     Net,
     attention,
-    patches_along,
 )
+from memorylab.layers.layout import patches_in
 
 
 class Unchanging(np.ndarray):
@@ -49,10 +49,12 @@ class NumpyNet(Net):
             y += self.weights[f"{self.prefix}{name}.bias"]
         return y
 
-    def convolve(self, name: str, x: Array, filters: int, size: int, stride: int = 1) -> Array:
-        (height, below), (width, right) = (patches_along(n, size, stride) for n in x.shape[1:3])
-        if below or right:
-            x = np.pad(x, ((0, 0), (0, below), (0, right), (0, 0)))
+    def convolve(
+        self, name: str, x: Array, filters: int, size: int, stride: int = 1, margin: int = 0
+    ) -> Array:
+        (height, width), (down, across) = patches_in(x.shape[1:3], size, stride, margin)
+        if any(down + across):
+            x = np.pad(x, [[0, 0], down, across, [0, 0]])
         patches = sliding_window_view(x, (size, size), (1, 2))[:, ::stride, ::stride]
         patches = np.moveaxis(patches, 3, -1).reshape(len(x), height * width, -1)
         w, b = (self.weights[self.prefix + key] for key in (name, f"{name}.bias"))
@@ -90,6 +92,12 @@ class NumpyNet(Net):
 
     def reshape(self, x: Array, *shape: int) -> Array:
         return x.reshape(len(x), *shape)
+
+    def matvec(self, matrix: Array, v: Array) -> Array:
+        return (matrix.reshape(len(v), -1, v.shape[1]) @ v[..., None])[..., 0]
+
+    def vecmat(self, u: Array, matrix: Array) -> Array:
+        return (u[:, None] @ matrix.reshape(*u.shape, -1))[:, 0]
 
     def carry(self, memory: Memory, x: Array) -> Array:
         state = self.next_state(memory.size)

@@ -15,9 +15,9 @@ from memorylab.layers import (
     Draw,
     Memory,
     Tensor,
-    patches_along,
     q_of,
 )
+from memorylab.layers.layout import patches_in
 from memorylab.layers.symbols import Symbol, refuse
 from memorylab.layers.tfjs_net import TfjsNet
 from memorylab.runtime.shapes import Shapes
@@ -104,11 +104,13 @@ class Sketch(TfjsNet):
             raise Mistake(f"net.{operation} got the shape {x.shape[1:]}, and takes {wanted}")
         return x
 
-    def convolve(self, name: str, x: Tensor, filters: int, size: int, stride: int = 1) -> Symbol:
+    def convolve(
+        self, name: str, x: Tensor, filters: int, size: int, stride: int = 1, margin: int = 0
+    ) -> Symbol:
         *sides, channels = self.shaped(x, "convolve", 3).shape[1:]
         self.dense(name, self.source("patch", size * size * channels), filters)
         self.draws[f"{self.prefix}{name}.bias"] = lambda rng, span: np.zeros(filters)
-        shape = *(patches_along(side, size, stride)[0] for side in sides), filters
+        shape = *patches_in(sides, size, stride, margin)[0], filters
         self.activations += math.prod(shape)
         return Symbol(self, shape, self.place)
 

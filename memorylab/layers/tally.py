@@ -45,19 +45,3 @@ def elapsed(net: Net, x: Tensor, steps: int) -> Tensor:
     """The time so far, on two scales, since good play may last far longer than `steps`: [N, 2]."""
     time = net.remember(Sum(1), 0 * x[:, :1] + 1) / steps
     return 4 * net.tanh(net.join(time / 2, time / 16))
-
-
-def action_statistics(net: Net, features: Tensor, kinds: int) -> list[Tensor]:
-    """What came of each action in this episode: `kinds` statistics, each [N, A].
-
-    Each is the sum of some feature over the n steps that followed the action, divided by n + 1.
-    The first one's feature is 1, so it tells what has been tried. The others' are learned.
-    """
-    if not (kinds and "last_action" in net.input_shapes):
-        return []
-    taken = net.input("last_action")  # [N, A], one-hot
-    outcomes = net.split(net.dense("outcome", features, kinds - 1), kinds - 1) if kinds > 1 else []
-    terms = net.join(taken, *(taken * outcome for outcome in outcomes))
-    sums = net.split(net.remember(Sum(kinds * net.actions), terms), kinds)
-    share = 2 / (sums[0] + 1)
-    return [total * share for total in sums]

@@ -17,8 +17,8 @@ from memorylab.layers import (
     Net,
     Tensor,
     attention,
-    patches_along,
 )
+from memorylab.layers.layout import patches_in
 from memorylab.layers.startup import tf
 
 
@@ -45,10 +45,12 @@ class TensorFlowNet(Net):
         y = x @ self.weights[self.prefix + name]
         return y + self.weights[f"{self.prefix}{name}.bias"] if bias else y
 
-    def convolve(self, name: str, x: Tensor, filters: int, size: int, stride: int = 1) -> Tensor:
-        below, right = (patches_along(side, size, stride)[1] for side in x.shape[1:3])
+    def convolve(
+        self, name: str, x: Tensor, filters: int, size: int, stride: int = 1, margin: int = 0
+    ) -> Tensor:
+        _, padding = patches_in(x.shape[1:3], size, stride, margin)
         kernel = tf.reshape(self.weights[self.prefix + name], (size, size, -1, filters))
-        y = tf.nn.conv2d(x, kernel, stride, [[0, 0], [0, below], [0, right], [0, 0]])
+        y = tf.nn.conv2d(x, kernel, stride, [[0, 0], *padding, [0, 0]])
         return y + self.weights[f"{self.prefix}{name}.bias"]
 
     def pool(self, x: Tensor) -> Tensor:
@@ -75,6 +77,14 @@ class TensorFlowNet(Net):
 
     def reshape(self, x: Tensor, *shape: int) -> Tensor:
         return tf.reshape(x, (-1, *shape))
+
+    def matvec(self, matrix: Tensor, v: Tensor) -> Tensor:
+        m = v.shape[-1]
+        return tf.linalg.matvec(self.reshape(matrix, matrix.shape[-1] // m, m), v)
+
+    def vecmat(self, u: Tensor, matrix: Tensor) -> Tensor:
+        n = u.shape[-1]
+        return (u[:, None] @ self.reshape(matrix, n, matrix.shape[-1] // n))[:, 0]
 
     def drop(self, x: Tensor) -> Tensor:
         if self.seed is None:

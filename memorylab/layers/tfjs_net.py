@@ -21,9 +21,9 @@ from memorylab.layers import (
     Memory,
     Net,
     attention,
-    patches_along,
     q_of,
 )
+from memorylab.layers.layout import patches_in
 from memorylab.layers.symbols import Symbol
 from memorylab.settings.errors import Mistake
 
@@ -125,10 +125,12 @@ class TfjsNet(Net):
         name = self.prefix + name
         return self.linear(x, self.learned[name], self.learned[f"{name}.bias"] if bias else 0)
 
-    def convolve(self, name: str, x: Symbol, filters: int, size: int, stride: int = 1) -> Symbol:
-        (height, below), (width, right) = (patches_along(n, size, stride) for n in x.shape[1:3])
-        padded = x.shape[1] + below, x.shape[2] + right, x.shape[3]
-        x = self.layer("ZeroPadding2D", [x], padded, padding=[[0, below], [0, right]])
+    def convolve(
+        self, name: str, x: Symbol, filters: int, size: int, stride: int = 1, margin: int = 0
+    ) -> Symbol:
+        (height, width), (down, across) = patches_in(x.shape[1:3], size, stride, margin)
+        padded = x.shape[1] + sum(down), x.shape[2] + sum(across), x.shape[3]
+        x = self.layer("ZeroPadding2D", [x], padded, padding=[down, across])
         kernel = self.learned[self.prefix + name].reshape(size, size, -1, filters)
         weights = {"kernel": kernel, "bias": self.learned[f"{self.prefix}{name}.bias"]}
         config = {"filters": filters, "kernel_size": [size, size], "strides": [stride, stride]}
@@ -149,6 +151,15 @@ class TfjsNet(Net):
 
     def mean(self, x: Symbol) -> Symbol:
         return self.linear(x, np.full((x.shape[-1], 1), 1 / x.shape[-1]))
+
+    def matvec(self, matrix: Symbol, v: Symbol) -> Symbol:
+        n, m = matrix.width // v.width, v.width
+        return m * self.reshape(self.mean(self.reshape(matrix, n, m) * self.reshape(v, 1, m)), n)
+
+    def vecmat(self, u: Symbol, matrix: Symbol) -> Symbol:
+        n, m = u.width, matrix.width // u.width
+        weighted = self.reshape(matrix, n, m) * self.reshape(u, n, 1)
+        return self.layer("GlobalAveragePooling1D", [weighted], (m,)) * n
 
     def max(self, x: Symbol) -> Symbol:
         return self.layer("GlobalMaxPooling1D", [self.reshape(x, x.width, 1)], (1,))
@@ -206,8 +217,7 @@ class TfjsNet(Net):
             scores = scores + self.linear(
                 count, np.where(lag <= counts, bias[lag], attention.HIDDEN)
             )
-            weighted = rings[heads + head] * self.reshape(self.softmax(scores), span, 1)
-            outputs.append(self.layer("GlobalAveragePooling1D", [weighted], (width,)) * span)
+            outputs.append(self.vecmat(self.softmax(scores), rings[heads + head]))
         return self.join(*outputs)
 
     def needed_for(self, outputs: list[Symbol]) -> list[str]:
@@ -221,7 +231,7 @@ class TfjsNet(Net):
 
 def sources_of(net: TfjsNet, needs_rewards: bool) -> tuple[Symbol, Symbol]:
     """The model's input, and the network's. A caller gives no reward that would only be hidden."""
-    width, parts, _ = net.blueprint.layout
+    width, parts, *_ = net.blueprint.layout
     at = next((first for name, first, _ in parts if name == "last_reward"), None)
     given = net.source("inputs", width if at is None else width - 2 + needs_rewards)
     if at is None:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from core import Array
-from memorylab.layers import Encoder, Image, Layout, runs_of
+from memorylab.layers import Encoder
+from memorylab.layers.layout import Image, Layout, runs_of
 from memorylab.settings import RunSettings
 from memorylab.settings.errors import Mistake
 from memorylab.settings.fields import MAX_BYTES
@@ -158,7 +159,7 @@ class Inputs:
             parts.append(("last_reward", first, (1,)))
         if self.last_action:
             parts.append(("last_action", end, (self.actions,)))
-        return Layout(self.width, tuple(parts), tuple(images))
+        return Layout(self.width, tuple(parts), tuple(images), self.spaces.action_levels)
 
     def image(self, index: int, firsts: Array) -> Image:
         """A part that begins at these columns, one in each frame of the window."""

@@ -100,10 +100,16 @@ def from_format_5(saved: Saved) -> None:
         saved.get("learning", {})["is_stuck"] = False
 
 
+def from_format_6(saved: Saved) -> None:
+    if "leader" in saved["weights"]:
+        saved["settings"] |= {"count_gate": False, "shared_scorer": False, "far_reads_near": False}
+        if learning := saved.get("learning"):
+            learning["first_leader"] = 0 if learning.pop("has_leader") else None
+
+
 # Each migrates to the next format.
-MIGRATIONS = dict(
-    enumerate((from_format_1, from_format_2, from_format_3, from_format_4, from_format_5), 1)
-)
+IN_ORDER = from_format_1, from_format_2, from_format_3, from_format_4, from_format_5, from_format_6
+MIGRATIONS = dict(enumerate(IN_ORDER, 1))
 FORMAT = len(MIGRATIONS) + 1
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from core import Agent, Array, Choice, Rng, State, count, take
 from memorylab.acting import policies
+from memorylab.acting.curiosity import GOLDEN_RATIO
 from memorylab.acting.rollout import Rollout
 from memorylab.grading.probe.facts import Fact, Reader, Undecodable, joined
 from memorylab.settings import RunSettings
@@ -19,7 +20,6 @@ from memorylab.tasks.states import fingerprints, join
 from memorylab.tasks.stochastic import first_beliefs
 
 MAX_STEPS, MAX_NUMBERS = 256, 30_000_000  # past either, half of the steps are dropped
-GOLDEN_RATIO = (1 + 5**0.5) / 2
 BELIEF_EPISODES, BELIEF_STEPS = 400, 12  # exact beliefs are filtered one by one
 
 
