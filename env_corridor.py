@@ -85,6 +85,10 @@ class Corridor(Env):
         steps = max(self.goals) - self.start_at
         return [(start, [RIGHT] * steps) for start in range(len(self.goals))]
 
+    def observation_names(self) -> dict[str, dict[int, str]]:
+        contents = {EMPTY: "empty", ROBOT: "robot", GOAL: "goal"}
+        return {f"cell {x}": contents for x in range(self.length)}
+
     def words(self) -> Words:
         hides = self.hide_after is not None
         return Words(

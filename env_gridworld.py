@@ -105,6 +105,9 @@ class Maze(Grid):
     def observe(self, state: State) -> Array:
         return state["robot"]
 
+    def observation_names(self) -> list[str]:
+        return ["cell"]
+
     def words(self) -> Words:
         slips = f" A move slips sideways with probability {self.slip:g}." if self.slip else ""
         then = {"ends": " and ends the episode", "sends_back": " and sends it back to the start"}
@@ -156,6 +159,9 @@ class Gem(Grid):
 
     def observe(self, state: State) -> Array:
         return np.stack([state[piece] for piece in self.pieces], axis=1)
+
+    def observation_names(self) -> tuple[str, ...]:
+        return self.pieces
 
     def words(self) -> Words:
         return Words(

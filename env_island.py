@@ -43,6 +43,9 @@ class Island(Env):
     def observe(self, state: State) -> Array:
         return state["place"]
 
+    def observation_names(self) -> dict[str, dict[int, str]]:
+        return {"place": dict(enumerate(NAMES))}
+
     def words(self) -> Words:
         return Words(
             "The agent seeks the water. Two ways lead on from each place, and the best route runs "

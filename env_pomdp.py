@@ -74,6 +74,9 @@ class Tiger(Env):
     def unknown(self) -> tuple[str, tuple[str, ...]]:
         return "tiger", ("tiger left", "tiger right")
 
+    def observation_names(self) -> dict[str, dict[int, str]]:
+        return {"sound": {0: "growl left", 1: "growl right", NOTHING: "no sound"}}
+
     def words(self) -> Words:
         return Words(
             "A tiger is behind one of two doors. The agent may listen, and must open the other.",
@@ -138,6 +141,9 @@ class CryingBaby(Env):
     def unknown(self) -> tuple[str, tuple[str, ...]]:
         return "hungry", ("full", "hungry")
 
+    def observation_names(self) -> dict[str, dict[int, str]]:
+        return {"baby": {0: "quiet", 1: "crying"}}
+
     def words(self) -> Words:
         return Words(
             "The agent looks after a baby, who gets hungry now and then.",
@@ -184,6 +190,9 @@ class LoadUnload(Env):
 
     def observe(self, state: State) -> Array:
         return 1 * (state["cart"] > 0) + (state["cart"] == self.length - 1)
+
+    def observation_names(self) -> dict[str, dict[int, str]]:
+        return {"place": {0: "left end", 1: "road", 2: "right end"}}
 
     def words(self) -> Words:
         return Words(

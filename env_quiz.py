@@ -9,6 +9,7 @@ Play it: python env_quiz.py lag
 """
 
 import enum
+import math
 from abc import abstractmethod
 from functools import cached_property
 from typing import Any, ClassVar
@@ -50,6 +51,13 @@ class Quiz(Env):
     def observation_space(self) -> spaces.Space[Any]:
         sample = self.observe(self.start(np.random.default_rng(0), 1))[0]
         return spaces.Box(-1, 1, sample.shape, np.int8)
+
+    def observation_names(self) -> dict[str, dict[int, str]]:
+        n, faces = (
+            math.prod(self.observation_space.shape or ()),
+            {-1: "minus", 0: "blank", 1: "plus"},
+        )
+        return {f"card {at}" if n > 1 else "card": faces for at in range(n)}
 
     def words(self) -> Words:
         task, sees, remember = (
@@ -166,7 +174,10 @@ class Lag(Stream):
         return self.bit_at(state, state["time"] - self.size) / (self.horizon - self.size)
 
     def facts(self, state: State, start: State) -> State:
-        ages = {1 << power for power in range(self.size.bit_length())} | {self.size}
+        ages = {1 << power for power in range(self.size.bit_length())} | {
+            min(3, self.size),
+            self.size,
+        }
         return {f"{age}_back": self.bit_at(state, state["time"] - age) for age in sorted(ages)}
 
 

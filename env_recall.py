@@ -87,6 +87,10 @@ class Chain(Recall):
         observation[:, 2:] = (2 * state["bits"] - 1) * (clock == 0)[:, None]
         return observation
 
+    def observation_names(self) -> dict[str, dict[int, str]]:
+        cue = {f"bit {n}": {-1: "0", 0: "hidden", 1: "1"} for n in range(self.bits)}
+        return {"time left": {}, "query": {}} | cue
+
     def words(self) -> Words:
         cue, asked = ("a bit, 0 or 1", "it") if self.bits == 1 else (f"{self.bits} bits", "one")
         return Words(
@@ -153,6 +157,9 @@ class TMaze(Recall):
         observation[:, 0] = state["x"] == self.end
         observation[:, 1] = np.where(self.shows_cue(state), state["cue"], state["y"])
         return observation
+
+    def observation_names(self) -> dict[str, dict[int, str]]:
+        return {"place": {0: "corridor", 1: "end"}, "sign": {-1: "down", 0: "none", 1: "up"}}
 
     def words(self) -> Words:
         return Words(

@@ -217,6 +217,14 @@ class SwampTour(Env):
         robot = {"x": x, "y": y, "heading": state["heading"]}
         return robot | {"visited": visited, "goal_x": goal_x, "goal_y": goal_y}
 
+    def observation_names(self) -> dict[str, dict[int, str]]:
+        steps = range(-self.sight, self.sight + 1)
+        along = [f"{abs(y)} {'ahead' if y < 0 else 'behind'} " * (y != 0) for y in steps]
+        across = [f"{abs(x)} {'left' if x < 0 else 'right'}" * (x != 0) for x in steps]
+        things = ("goal", "wall") if self.see_walls else ("goal",)
+        names = (f"{thing} {y + x or 'here'}" for y in along for thing in things for x in across)
+        return {name.strip(): {0: "no", 1: "yes"} for name in names}
+
     def words(self) -> Words:
         several = self.maze.split("/OR/")[0].count("G") > 1 if self.maze else self.goals > 1
         which = "every" if several else "the"

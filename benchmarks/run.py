@@ -1,7 +1,7 @@
 """The tables of docs/benchmarks.md, as Markdown: python benchmarks/run.py [SECTION...]
 
 It needs the `benchmark` extra. If BENCHMARK_DIR names a folder to work in, `wide`, `popgym`,
-`ablations` and `race` can be resumed.
+`long_memory`, `ablations` and `race` can be resumed.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import median
 
 from continuous import continuous
+from distilled import machines
 from measuring import FIRST_SEED, HERE, Rows, measure, seeds, sim, span
 from noisy import bounds, chance
 from race import race
@@ -187,7 +188,7 @@ def print_table(name: str, rows: Rows) -> None:
 
 def main() -> None:
     every = wide, popgym, long_memory, ablations, chance, bounds, continuous, race
-    own = presets, reliability, startup, cores, features
+    own = presets, reliability, machines, startup, cores, features
     sections = {f.__name__: f for f in (*every, *own, tuning, memory_tuning)}
     if unknown := set(sys.argv[1:]) - set(sections):
         sys.exit(f"unknown section {unknown.pop()!r}: choose from {', '.join(sections)}")

@@ -8,7 +8,7 @@ HOMES = {
     "train": "api",
     "load": "api",
     **dict.fromkeys(("curves", "value_map", "animate", "evaluate", "export"), "notebook"),
-    **dict.fromkeys(("probe", "sweep", "report"), "notebook"),
+    **dict.fromkeys(("probe", "record", "distill", "sweep", "report"), "notebook"),
     "Callback": "training.callbacks",
     "Mistake": "settings.errors",
     "Failure": "settings.errors",

@@ -12,24 +12,29 @@ from typing import Any
 
 import numpy as np
 
+from core import Env
 from memorylab.api import Result
 from memorylab.experiment import lists, probing, reopening
 from memorylab.settings import config
 from memorylab.settings.errors import Mistake
-from memorylab.show import animation, canvas, plots, value_maps, verdict
+from memorylab.show import animation, canvas, onnx_file, plots, value_maps, verdict
 from memorylab.show import export as exporting
 from memorylab.show.display import Display
 from memorylab.studies import card, summary
 from memorylab.studies import sweep as sweeping
 from memorylab.tasks import states
+from memorylab.tasks.gym.factory import Source
+from memorylab.tasks.names import Given
+from memorylab.tasks.problem import FactFunction
 from memorylab.training.run import Run
 
 Folder = str | PathLike[str]
+Task = Env | Source | None  # another version of a run's task
 Names = Folder | Sequence[Folder]
 
 
 @contextlib.contextmanager
-def opened(source: Result | Folder) -> Iterator[Run]:
+def opened(source: Result | Folder, task: Task = None) -> Iterator[Run]:
     """Open a run on its task as it is now: in a notebook, the rules may have changed."""
     if not isinstance(source, str | PathLike):
         raise Mistake(f"a {type(source).__name__} is no run: give what train returned, or a folder")
@@ -38,6 +43,9 @@ def opened(source: Result | Folder) -> Iterator[Run]:
         run = reopening.open_again(source.run)
     else:
         run = reopening.open_folder(Path(source).expanduser())
+    if task is not None:
+        with contextlib.closing(run.problem):
+            run = reopening.on_task(run, task)
     with contextlib.closing(run.problem):
         yield run
 
@@ -89,15 +97,62 @@ def animate(run: Result | Folder, episodes: int | None = None, seed: int | None 
         return animation.gif(found, episodes, seed_of(seed))
 
 
-def probe(run: Result | Folder, episodes: int | None = None, seed: int | None = 0) -> Display:
+def probe(
+    run: Result | Folder,
+    episodes: int | None = None,
+    seed: int | None = 0,
+    *,
+    task: Task = None,
+    facts: FactFunction | None = None,
+    names: Given = None,
+    align: str | None = None,
+) -> Display:
     """What its memory holds, and whether its policy depends on that, as P finds it."""
-    with opened(run) as found:
-        return probing.probe(found, episodes, seed_of(seed))
+    with opened(run, task) as found:
+        return probing.probe(found, episodes, seed_of(seed), names, facts, align)
 
 
-def export(run: Result | Folder, folder: Folder, seed: int | None = 0) -> Display:
-    """Write the web page and the model into a folder, as X does."""
+def record(
+    run: Result | Folder,
+    episodes: int | None = None,
+    seed: int | None = 0,
+    *,
+    task: Task = None,
+    facts: FactFunction | None = None,
+    names: Given = None,
+) -> dict[str, Any]:
+    """Greedy episodes as arrays, with a row for each step."""
+    from memorylab.experiment import recording  # scikit-learn is slow to import
+
+    config.check_counts(episodes=episodes)
+    with opened(run, task) as found:
+        return recording.record(found, episodes, seed_of(seed), names, facts)
+
+
+def distill(
+    run: Result | Folder,
+    seed: int | None = 0,
+    *,
+    task: Task = None,
+    facts: FactFunction | None = None,
+    names: Given = None,
+) -> Display:
+    """The agent as a small state machine, as D finds it."""
+    from memorylab.experiment import distilling
+
+    with opened(run, task) as found:
+        return distilling.distill(found, seed_of(seed), names, facts)
+
+
+def export(
+    run: Result | Folder, folder: Folder, seed: int | None = 0, *, onnx: bool = False
+) -> Display:
+    """Write the web page and the model into a folder, as X does; or policy.onnx."""
     with opened(run) as found:
+        if onnx:
+            model = onnx_file.export(found, seed_of(seed))
+            model.save(folder)
+            return model
         files, note = exporting.write(found, Path(folder).expanduser(), seed_of(seed), None)
     return Display(f"Wrote {folder}. {note}".strip(), files=[str(file) for file in files])
 

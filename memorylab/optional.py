@@ -81,6 +81,10 @@ class EnvOptions(Settings):
             text = text.replace(f"`{name}`", str(value)) if f"`{name}`" in text else text
         return Words(" ".join(text.split()))
 
+    def observation_names(self) -> Sequence[str] | Mapping[str, Mapping[int, str]] | None:
+        """Of the numbers in an observation. A dict also has words for the values of each."""
+        return None
+
     def ending(self, state: State, reward: float, late: bool) -> str:
         """How one row's episode ended, given its last reward.
 
@@ -135,6 +139,11 @@ class AgentOptions:
     def may_shed_rewards(self) -> bool:
         """It needs them now, but is learning to do without. So no default stop ends it early."""
         return False
+
+    @property
+    def finite_states(self) -> int:
+        """If it is a finite-state machine, whose memory is the index of its state: how many."""
+        return 0
 
     def settled(self) -> dict[str, Any]:
         """The settings that it has found for itself, such as a `gamma`."""

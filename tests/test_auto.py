@@ -142,7 +142,8 @@ class Patience(Env):
 
 
 def test_it_finds_the_discount_that_a_late_reward_needs_and_says_so():
-    given = SMALL | {"gamma": 0.5, "steps": 20_000, "attention_span": 4, "stop_when_flat": False}
+    given = SMALL | {"gamma": 0.5, "short_gamma": 0.5, "steps": 20_000, "attention_span": 4}
+    given |= {"stop_when_flat": False}
     result = memorylab.train("auto", Patience(), **given)
     assert (result["return"], result["solved"], result["settled"]["gamma"]) == (10, True, 1)
     assert "settled   on gamma=1" in result.verdict

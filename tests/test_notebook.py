@@ -21,7 +21,7 @@ def test_the_tutorial_runs_and_shows_its_results_inline(monkeypatch):
     for name in "curves", "value_map", "animate", "probe", "sweep", "report":
         assert repr(name) in listing["text/plain"]
     images = [result["text/html"].count('src="data:image/') for result in results]
-    assert images == [1, 1, 1, 2, 4]
+    assert images == [1, 1, 1, 3, 4]
     assert "image/gif" in results[2]["text/html"]
 
 

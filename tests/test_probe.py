@@ -25,7 +25,7 @@ def test_the_corridors_goal_is_in_the_memory_and_the_policy_follows_it():
     assert (swap["follows"], swap["return"]) == (1, 1)
     assert swap["swapped_return"] == pytest.approx(1 - swap["episodes"] / 200)
     names = [Path(file).name for file in found["files"]]
-    assert names == ["probe.npz", "probe.svg", "probe_inside.svg"]
+    assert names == ["probe.npz", "probe.svg", "probe_inside.svg", "probe_actions.svg"]
     with np.load(found["files"][0]) as saved:
         first = saved["step"] == 0
         assert first.sum() == 2000
@@ -129,7 +129,7 @@ def test_a_few_observations_are_looked_up_exactly():
     env = Told(lambda env: {"parity": (env.bits.sum() + env.t) % 2}, see=see, space=space)
     found = probing.probe(build("lstm", env), 400, 0)
     assert found["facts"]["parity"]["observation"] == [1, 1, 1]
-    assert found.figures["probe_inside"].axes[0].get_title() == "Memory trajectories"
+    assert found.figures["probe_inside"].axes[0].get_title() == "Trajectories of the lstm"
 
 
 def test_one_pixel_of_an_image_is_found():

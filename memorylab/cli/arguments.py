@@ -27,8 +27,9 @@ PROCESSES = {
         "many seeds of comma-separated agents and tasks, from any worlds",
         "steps seed seeds jobs vary cluster format",
     ),
-    "X": ("export", "write a web page and a TensorFlow.js model", "seed best library"),
-    "P": ("probe", "what the saved agent's memory holds", "seed episodes best format"),
+    "X": ("export", "write a web page and its model, or an ONNX file", "seed best library onnx"),
+    "P": ("probe", "what the saved agent's memory holds", "seed episodes best format names align"),
+    "D": ("distill", "the saved agent as a small state machine", "seed best format names"),
     "R": (
         "report",
         "a card of six kinds of memory; TASK_TYPE is all, or some of sim_quiz.py's",
@@ -59,6 +60,10 @@ def path(typed: str) -> Path:
     return Path(os.path.expanduser(typed))
 
 
+def names(typed: str) -> list[str]:
+    return [name.strip() for name in config.split_list(typed)]
+
+
 def make_parser(world: str) -> Parser:
     usage = f"python sim_{world}.py AGT_TYPE TASK_TYPE PROCESS_TYPE [options]"
     parser = Parser(usage=usage, add_help=False, allow_abbrev=False)
@@ -83,7 +88,7 @@ def make_parser(world: str) -> Parser:
     )
     add("--config", metavar="FILE", type=path, help="settings in TOML; --set wins over them")
     add("--episodes", metavar="N", type=int, help="for E, A and P")
-    add("--best", action="store_true", default=None, help="E, A, X, P: the best evaluated agent")
+    add("--best", action="store_true", default=None, help="E, A, X, P, D: the best evaluated agent")
     add("--seeds", metavar="N", type=int, help="default 10 for S, and 3 for R")
     add("--jobs", metavar="N", type=int, help="L, M, S, R: cores to use; default all")
     add("--vary", metavar="KEY=A,B,C", action="append", help="for S: values of a setting")
@@ -94,6 +99,9 @@ def make_parser(world: str) -> Parser:
         type=path,
         help="for X: a tf.min.js to copy in, for offline use",
     )
+    add("--onnx", action="store_true", default=None, help="for X: policy.onnx, and no page")
+    add("--names", metavar="A,B,C", type=names, help="P, D: of the numbers in an observation")
+    add("--align", metavar="FACT", help="for P: count steps from each one at which FACT is true")
     add("--format", metavar="png|svg|pdf", help="of figures; default png")
     add("--no-show", action="store_true", help="open no window; A writes a GIF")
     add("--json", action="store_true", help="print one JSON object and nothing else")

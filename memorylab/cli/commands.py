@@ -140,6 +140,14 @@ def anime(options: Namespace) -> Output:
 def export(options: Namespace) -> Output:
     run, folder = saved_run(options)
 
+    if options.onnx:
+        from memorylab.show import onnx_file
+
+        if options.library:
+            raise Mistake("--library is for the page, and --onnx writes none: leave one out")
+        found = onnx_file.export(run, options.seed or 0)
+        return wrote(found.save(folder, managed=True), found.text)
+
     from memorylab.show import export
 
     page = folder / folders.PAGE
@@ -156,7 +164,23 @@ def probe(options: Namespace) -> Output:
     from memorylab.experiment import probing
 
     run, folder = saved_run(options)
-    found = probing.probe(run, options.episodes, options.seed or 0, has_window(options))
+    found = probing.probe(
+        run,
+        options.episodes,
+        options.seed or 0,
+        options.names,
+        None,
+        options.align,
+        has_window(options),
+    )
+    return written(found, folder, options)
+
+
+def distill(options: Namespace) -> Output:
+    from memorylab.experiment import distilling
+
+    run, folder = saved_run(options)
+    found = distilling.distill(run, options.seed or 0, options.names, shown=has_window(options))
     return written(found, folder, options)
 
 
@@ -205,6 +229,7 @@ COMMANDS: dict[str, Callable[[Namespace], Output]] = {
     "sweep": sweep,
     "export": export,
     "probe": probe,
+    "distill": distill,
     "report": report,
 }
 

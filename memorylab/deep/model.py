@@ -73,13 +73,14 @@ class Model:
         """Its first output: its Q-values, in the network's own units, or its action."""
         return np.asarray(q_of(self.run(weights, inputs, memory)[0]))
 
-    def exported(self, weights: Saved) -> tuple[Blueprint, Saved]:
-        """A network with one output: the leading head's values, or the task's own action."""
+    def exported(self, weights: Saved, own_units: bool = True) -> tuple[Blueprint, Saved]:
+        """With one output: the leading head's values, or an action, in the task's `own_units`."""
         spaces, network, head = self.inputs.spaces, self.blueprint.network, weights.get("leader", 0)
 
         def one_output(net: Net, x: Tensor) -> Tensor:
             output = net.split(q_of(network(net, x)), self.heads)[head]
-            return spaces.ranges.rescale(output) if spaces.ranges and spaces.continuous else output
+            ranges = own_units and spaces.continuous and spaces.ranges
+            return ranges.rescale(output) if ranges else output
 
         scale = 1 if spaces.continuous else np.ravel(weights["scale"])[head]
         return self.blueprint._replace(network=one_output), weights | {"scale": scale}

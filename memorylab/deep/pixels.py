@@ -32,17 +32,21 @@ class Pixels(NamedTuple):
         }
 
     def one_hot(self, pixels: Tensor, others: Tensor) -> Tensor:
-        """`Inputs.one_hot` in TensorFlow, of the rows that were `split`."""
+        """What a network reads, of the rows that were `split`."""
         unread, pieces = [others, pixels], []
         for run, is_bytes in self.runs:
             piece, unread[is_bytes] = tf.split(unread[is_bytes], [run.stop - run.start, -1], -1)
             pieces.append(tf.cast(piece, tf.float32))
-        rows = tf.concat(pieces, -1)
+        return one_hot_in_graph(self.blocks, tf.concat(pieces, -1))
 
-        def columns(block: slice | Encoded) -> Tensor:
-            if isinstance(block, slice):
-                return rows[..., block]
-            repeated = tf.gather(rows, block.source, axis=-1)
-            return tf.where(block.is_flag, tf.cast(repeated == block.value, tf.float32), repeated)
 
-        return tf.concat([*map(columns, self.blocks)], -1)
+def one_hot_in_graph(blocks: tuple[slice | Encoded, ...], rows: Tensor) -> Tensor:
+    """`Inputs.one_hot` in TensorFlow."""
+
+    def columns(block: slice | Encoded) -> Tensor:
+        if isinstance(block, slice):
+            return rows[..., block]
+        repeated = tf.gather(rows, block.source, axis=len(rows.shape) - 1)
+        return tf.where(block.is_flag, tf.cast(repeated == block.value, tf.float32), repeated)
+
+    return tf.concat([*map(columns, blocks)], -1)

@@ -2,6 +2,8 @@
 
 from memorylab.settings.errors import Mistake
 from memorylab.show.display import Display
+from memorylab.tasks.names import Given, names_of
+from memorylab.tasks.problem import FactFunction
 from memorylab.training.run import Run
 
 MIN_EPISODES = 50
@@ -10,20 +12,33 @@ STEP_BUDGET = {True: 400_000, False: 60_000}  # in a world, and in a Gymnasium t
 MAX_ACTIVATIONS = 100_000_000  # steps times the memory's size
 
 
-def probe(run: Run, episodes: int | None, seed: int, shown: bool = False) -> Display:
+def probe(
+    run: Run,
+    episodes: int | None,
+    seed: int,
+    names: Given = None,
+    facts: FactFunction | None = None,
+    align: str | None = None,
+    shown: bool = False,
+) -> Display:
     problem, agent = run.problem, run.agent
     if not agent.memory_size:
         which = "--set memory=gru" if hasattr(run.settings, "memory") else "gru or lstm"
         raise Mistake(f"{run.names.agent} has no memory to probe here: learn with {which}")
-    if episodes is not None and not MIN_EPISODES <= episodes <= 10_000:
-        raise Mistake(f"a probe takes {MIN_EPISODES} to 10,000 episodes, not {episodes:,}")
+    least, named = (
+        1 if align else MIN_EPISODES,
+        names_of(problem, names),
+    )  # one may have many trials
+    if episodes is not None and not least <= episodes <= 10_000:
+        raise Mistake(f"a probe takes {least} to 10,000 episodes, not {episodes:,}")
     from memorylab.grading import probe  # scikit-learn is slow to import
     from memorylab.show import probing
 
     # A trained agent's episodes may be far longer than a random policy's.
-    length = max([problem.episode_length, *(row["episode_steps"] for row in run.history[-1:])])
+    length = max(problem.episode_length, run.episode_length)
     steps = min(STEP_BUDGET[bool(problem.env)], MAX_ACTIVATIONS / agent.memory_size)
-    episodes = episodes or int(min(max(steps / length, 2 * MIN_EPISODES), DEFAULT_EPISODES))
+    episodes = episodes or int(min(max(steps / length, 2 * least), DEFAULT_EPISODES))
     first_weights = run.new_agent().get_weights()
     untrained = run.agent_with(first_weights | {"needs_rewards": agent.needs_rewards})
-    return probing.display(run, probe.probe(problem, agent, untrained, episodes, seed), shown)
+    found = probe.probe(problem, agent, untrained, episodes, seed, facts, align)
+    return probing.display(run, found, named, shown)

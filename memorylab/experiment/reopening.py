@@ -8,8 +8,8 @@ from typing import Any
 
 import gymnasium
 
-from memorylab import catalog
-from core import Saved
+from memorylab import catalog, experiment
+from core import Env, Saved
 from memorylab.design import design_of
 from memorylab.experiment import OWN_WORLD, Request, design_for, rules_of, sort_settings
 from memorylab.experiment.building import changes_from, identity_of, opening
@@ -17,6 +17,7 @@ from memorylab.settings import config
 from memorylab.settings.errors import Mistake, choose
 from memorylab.settings.fields import fact
 from memorylab.tasks import identity, states
+from memorylab.tasks.gym.factory import Source
 from memorylab.tasks.gym.task import GymTask
 from memorylab.tasks.pomdp.world import PomdpFile
 from memorylab.tasks.problem import Problem
@@ -114,6 +115,29 @@ def open_again(run: Run) -> Run:
     return dataclasses.replace(run, problem=problem, on_other_task=changed)
 
 
+def on_task(run: Run, task: Env | Source) -> Run:
+    """The run's agent on another task, which must have the same observations and actions."""
+    if isinstance(task, str) and (world := catalog.world_of(task)) != catalog.GYM:
+        names = Names(world, catalog.task_name(world, task), run.names.agent)
+        task = rules_of(experiment.request(names, task, {}, None, None)) or task
+    own = None if isinstance(task, Env) else GymTask(task)
+    with opening(
+        Request(run.names, {}, None, own), task if isinstance(task, Env) else None, {}
+    ) as problem:
+        if own:
+            own.configure(run.settings.task_step_cap, run.settings.copies)
+        fit_spaces(problem, run.problem.spaces, "the run")
+    return dataclasses.replace(run, problem=problem, on_other_task=True, history=[])
+
+
+def fit_spaces(problem: Problem, spaces: Spaces, run: object) -> None:
+    """Represent the task's observations and actions as a run's agent learned them."""
+    if not problem.spaces.fits(spaces):
+        raise Mistake(f"the task's observations or actions are not those that {run} learned on")
+    as_learned = {key: getattr(spaces, key) for key in (*REPRESENTATION, "ranges")}
+    problem.spaces = problem.spaces.replace(**as_learned)
+
+
 def open_run(request: Request, root: Path, *, learning: bool = False, best: bool = False) -> Run:
     names = request.names
     saved = storage.read(folder := require_saved(names, root))
@@ -154,12 +178,7 @@ def rebuild(request: Request, saved: Saved, folder: Path, learning: bool, best: 
             problem.configure(
                 settings.task_step_cap, settings.copies, None if new_step_limit else horizon
             )
-        if not problem.spaces.fits(spaces):
-            raise Mistake(
-                f"the task's observations or actions are not those that {folder} learned on"
-            )
-        as_learned = {key: getattr(spaces, key) for key in (*REPRESENTATION, "ranges")}
-        problem.spaces = problem.spaces.replace(**as_learned)
+        fit_spaces(problem, spaces, folder)
         other_arguments = [k for k, v in problem.arguments.items() if (k, v) not in of_task.items()]
         differing = [*changes_from(old_env, env), *other_arguments] or identity.differences(
             saved["identity"], identity_of(problem)

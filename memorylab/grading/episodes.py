@@ -1,14 +1,18 @@
 """Runs a policy on an evaluation set, with no learning."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from core import Agent, Array, Rng
+from core import Agent, Array, Rng, State
 from memorylab.acting.policies import Player
 from memorylab.acting.rollout import Rollout
 from memorylab.settings import gamma_of
-from memorylab.tasks.problem import EvalSet, Problem
+from memorylab.tasks.problem import STREAMS, EvalSet, Problem
+from memorylab.tasks.states import join
+
+Read = Callable[[Rollout, Array], State]  # from the rows that are playing, columns for those
 
 
 class Episodes(NamedTuple):
@@ -40,3 +44,27 @@ def play(problem: Problem, agent: Agent, player: Player, eval_set: EvalSet, rng:
         lengths = rollout.age, envs.time
         results.append([rollout.earned, *lengths, discounted, time_weighted, rewarded, envs.cut])
     return Episodes(*np.concatenate(results, axis=1))
+
+
+def table(
+    problem: Problem,
+    agent: Agent,
+    player: Player,
+    eval_set: EvalSet,
+    before: Read,
+    after: Callable[[Rollout, Array], None] = lambda rollout, rows: None,
+    longest: float = np.inf,
+) -> State:
+    """A row for each step of each episode, with what is read `before` its action is taken."""
+    rng = np.random.default_rng([STREAMS[eval_set.purpose], eval_set.seed, 2**45])
+    parts, first = [], 0
+    for envs in problem.episodes(eval_set, rng):
+        rollout = Rollout(envs, agent, player)
+        while len(rows := np.flatnonzero(rollout.playing & (rollout.age < longest))):
+            part = {"episode": first + rows, "step": rollout.age[rows]} | before(rollout, rows)
+            step = rollout.step()
+            after(rollout, rows)
+            outcome = "reward", "terminated", "truncated"
+            parts.append(part | {name: getattr(step, name)[rows] for name in outcome})
+        first += envs.size
+    return join(parts)

@@ -8,7 +8,7 @@ import numpy as np
 
 from core import Agent, Rng
 from memorylab.acting.policies import Player
-from memorylab.grading import episodes, expectation, intervals, regret
+from memorylab.grading import controllers, episodes, expectation, intervals, regret
 from memorylab.grading.episodes import Episodes
 from memorylab.tasks.problem import EvalSet, Problem
 from memorylab.tasks.stochastic import is_stochastic
@@ -16,7 +16,7 @@ from memorylab.tasks.stochastic import is_stochastic
 TRAJECTORIES_PER_EPISODE = 2  # a regret trajectory is far shorter than an episode
 MAX_WORK = 5e8  # numbers processed for one verdict: a few seconds
 
-# starts:    exact, one episode from each start    outcomes:  exact, see expectation.py
+# starts:    exact, one episode from each start    outcomes:  exact: expectation.py, controllers.py
 # regret:    importance sampling, see regret.py    episodes:  plain Monte Carlo
 # unbounded: plain Monte Carlo with no interval, as the world is too large to bound rare outcomes
 Method = Literal["starts", "outcomes", "regret", "episodes", "unbounded"]
@@ -81,8 +81,12 @@ def measure(
         return Measurement(played, "starts" if exact else "episodes", seen)
 
     can_sum = listed and deterministic and agent.settings.action_repeat == 1
-    can_sum = can_sum and not env.pomdp
-    if can_sum and (summed := expectation.play(world, agent, player, eval_set)):
+    summed = None
+    if can_sum and not env.pomdp:
+        summed = expectation.play(world, agent, player, eval_set)
+    elif can_sum and agent.finite_states and not agent.needs_rewards:
+        summed = controllers.play(env.pomdp, agent, player)
+    if summed:
         return Measurement(summed, "outcomes", [])
     if agent.needs_rewards or not (model := regret.model_of(env, eval_set)):
         played = episodes.play(problem, agent, player, eval_set._replace(repeated=True), rng)

@@ -70,6 +70,8 @@ class Memory(ABC):
 
     size: int  # numbers in its state
     first: Array | None = None  # its state when an episode begins, [size]; None is zeros
+    name = ""  # in a recording; by default, that of its file or class
+    is_recurrent = True  # its weights decide where its state settles, unlike a sum's or a clock's
 
     @abstractmethod
     def step(self, net: "Net", x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:

@@ -43,6 +43,33 @@ def step(shape: AttentionShape, qkv: Array, bias: Array, state: Array) -> Array:
     return (mixed / weights.sum(2, keepdims=True)).reshape(n, -1)
 
 
+def in_layers(net: Any, shape: AttentionShape, qkv: Any, bias: Array, state: Any) -> Any:
+    """`step` for the exports: its output, and the parts of its next state.
+
+    No stock layer indexes, so all goes by a one-hot count. `net.linear` is x @ kernel + bias.
+    """
+    heads, width, span = shape
+    counts, slots = np.arange(2 * span)[:, None], np.arange(span)
+    distance = net.linear(state[:, :1], np.ones((1, 2 * span)), -counts[:, 0])
+    count = net.relu(1 - net.relu(distance) - net.relu(-distance))  # [N, 2 * span]
+    here = net.linear(count, counts % span == slots)  # [N, span]
+    write, keep = net.reshape(here, span, 1), net.reshape(1 - here, span, 1)
+
+    def written(ring: Any, new: Any) -> Any:
+        return net.flatten(
+            net.reshape(ring, span, width) * keep + net.reshape(new, 1, width) * write
+        )
+
+    parts, before = net.split(qkv, 3 * heads), net.split(state[:, 1:], 2 * heads)
+    rings = [written(ring, new) for ring, new in zip(before, parts[heads:], strict=True)]
+    lag, outputs = (counts - slots) % span, []
+    for head in range(heads):
+        scores = net.matvec(rings[head], parts[head])
+        scores = scores + net.linear(count, np.where(lag <= counts, bias[head][lag], HIDDEN))
+        outputs.append(net.vecmat(net.softmax(scores), rings[heads + head]))
+    return net.join(*outputs), [net.linear(count, next_count(counts, span)), *rings]
+
+
 def in_order(shape: AttentionShape, state: Any) -> tuple[Any, Any]:
     """A ring's keys and values [2, B, H, span, K], oldest first, and which exist: [B, span]."""
     heads, width, span = shape

@@ -21,6 +21,8 @@ def rotate(net: Net, z: Tensor, angles: Array) -> Tensor:
 class Clock(Memory):
     """The step number t as cos(w t) and sin(w t), with periods from 3 steps to `slowest`."""
 
+    is_recurrent = False
+
     def __init__(self, frequencies: int, slowest: float) -> None:
         periods = 3 * (slowest / 3) ** (np.arange(frequencies) / max(frequencies - 1, 1))
         self.angles = 2 * np.pi / periods

@@ -11,7 +11,7 @@ def features(net: Net, seen: Tensor, statistics: int) -> tuple[list[Tensor], lis
         taken, learned = net.input("last_action"), statistics - 1
         outcomes = net.split(net.dense("outcome", seen, learned), learned) if learned else []
         terms = net.join(taken, *(taken * outcome for outcome in outcomes))
-        sums = net.split(net.remember(Sum(statistics * net.actions), terms), statistics)
+        sums = net.split(net.remember(Sum(statistics * net.actions, "actions"), terms), statistics)
         share = 2 / (sums[0] + 1)
         notes = [total * share for total in sums]
     per_action = list(notes)

@@ -58,7 +58,7 @@ def outcomes_by_action(net: Net, taken: Tensor, outcomes: list[Tensor]) -> Tenso
     """
     terms = [taken, net.outer(taken, net.join(*outcomes))] if outcomes else [taken]
     width = sum(term.shape[-1] for term in terms)
-    sums, actions = net.remember(Sum(width), net.join(*terms)), net.actions
+    sums, actions = net.remember(Sum(width, "actions"), net.join(*terms)), net.actions
     parts = [sums[:, :actions], sums[:, actions:]] if outcomes else [sums]
     share = by_action(net, 2 / (parts[0] + 1))
     return net.join(*(by_action(net, part) for part in parts)) * share

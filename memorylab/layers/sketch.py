@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,22 @@ from memorylab.settings.errors import Mistake
 from memorylab.settings.fields import Watched
 
 
+class Part(NamedTuple):
+    """One of a network's memories."""
+
+    columns: slice  # in the agent's memory
+    first: Array | int  # what is stored there lacks this
+    is_recurrent: bool
+
+
+def name_of(memory: Memory) -> str:
+    module = getattr(memory, "cell", type(memory)).__module__
+    is_a_file = module.startswith("agt_")
+    return memory.name or (
+        module.removeprefix("agt_") if is_a_file else type(memory).__name__.lower()
+    )
+
+
 class Sketch(TfjsNet):
     """The export's backend with no weights, so whatever passes here can be exported.
 
@@ -37,6 +53,7 @@ class Sketch(TfjsNet):
         self.draws: dict[str, Draw] = {}
         self.value_layers: list[str] = []
         self.memory_size, self.place = 0, ""
+        self.parts: dict[str, Part] = {}
         self.activations = 0  # that attention and convolutions work out for each row
         super().__init__(blueprint._replace(settings=Watched(blueprint.settings)), {}, 0)
         try:
@@ -145,6 +162,16 @@ class Sketch(TfjsNet):
             raise Mistake("a memory cannot be inside another's step: feed one into the other")
         return super().next_prefix()
 
+    def add_part(self, name: str, size: int, first: Array | None, is_recurrent: bool) -> None:
+        """A second of one name is `name2`."""
+        names = (name, *(f"{name}{n}" for n in range(2, len(self.parts) + 2)))
+        columns = slice(self.memory_size, self.memory_size + size)
+        start = 0 if first is None else np.asarray(first, np.float32)
+        self.parts[next(n for n in names if n not in self.parts)] = Part(
+            columns, start, is_recurrent
+        )
+        self.memory_size += size
+
     def carry(self, memory: Memory, x: Tensor) -> Symbol:
         width, self.place = self.width(x), f"memory {self.memories}"
         inside = self.source("x", width), self.source("state", memory.size)
@@ -152,13 +179,13 @@ class Sketch(TfjsNet):
         if self.width(state) != memory.size:
             raise Mistake(f"a memory of {memory.size} numbers gave a next state of {state.width}")
         width, self.place = self.width(output), ""
-        self.memory_size += memory.size
+        self.add_part(name_of(memory), memory.size, memory.first, memory.is_recurrent)
         return self.source("output", width)
 
     def look_back(self, shape: AttentionShape, qkv: Tensor) -> Symbol:
         self.declare(name := self.prefix + LAGS, (shape.heads * shape.span,))
         self.draws[name] = lambda rng, span: np.zeros(shape.heads * shape.span)
-        self.memory_size += shape.size
+        self.add_part("attention", shape.size, None, False)
         self.activations += 2 * shape.heads * shape.span
         return self.source("output", shape.heads * shape.width)
 

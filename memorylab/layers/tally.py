@@ -9,8 +9,10 @@ from memorylab.layers.startup import tf
 class Sum(Memory):
     """Of its inputs in the episode so far."""
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    is_recurrent = False
+
+    def __init__(self, size: int, name: str = "") -> None:
+        self.size, self.name = size, name
 
     def step(self, net: Net, x: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
         total = total + x
@@ -37,11 +39,11 @@ def counts(net: Net, units: int, steps: int) -> Tensor:
     once is about that large by itself. Sums that drift far beyond it are squashed.
     """
     seen = net.embed(net.x) if net.blueprint.encoder else net.input("all_observations")
-    total = net.remember(Sum(units), net.dense("count", seen, units))
+    total = net.remember(Sum(units, "counts"), net.dense("count", seen, units))
     return 4 * net.tanh(total / (4 * steps**0.5))
 
 
 def elapsed(net: Net, x: Tensor, steps: int) -> Tensor:
     """The time so far, on two scales, since good play may last far longer than `steps`: [N, 2]."""
-    time = net.remember(Sum(1), 0 * x[:, :1] + 1) / steps
+    time = net.remember(Sum(1, "time"), 0 * x[:, :1] + 1) / steps
     return 4 * net.tanh(net.join(time / 2, time / 16))

@@ -192,33 +192,10 @@ class TfjsNet(Net):
         return output
 
     def look_back(self, shape: AttentionShape, qkv: Symbol) -> Symbol:
-        """The same ring as in NumPy. No stock layer indexes, so all goes by a one-hot count."""
-        heads, width, span = shape
-        state = self.next_state(shape.size)
-        counts, slots = np.arange(2 * span)[:, None], np.arange(span)
-        distance = self.linear(state[:, :1], np.ones((1, 2 * span)), -counts[:, 0])
-        count = self.relu(1 - self.relu(distance) - self.relu(-distance))  # [N, 2 * span]
-        here = self.linear(count, counts % span == slots)  # [N, span]
-        write, keep = self.reshape(here, span, 1), self.reshape(1 - here, span, 1)
-
-        def written(ring: Symbol, new: Symbol) -> Symbol:
-            return self.reshape(ring, span, width) * keep + self.reshape(new, 1, width) * write
-
-        parts, before = self.split(qkv, 3 * heads), self.split(state[:, 1:], 2 * heads)
-        rings = [written(ring, new) for ring, new in zip(before, parts[heads:], strict=True)]
-        self.states.append(self.linear(count, attention.next_count(counts, span)))
-        self.states += [self.reshape(ring, span * width) for ring in rings]
-
-        lag, outputs = (counts - slots) % span, []
-        for head, bias in enumerate(
-            LAG_GAIN * self.learned[self.prefix + LAGS].reshape(heads, span)
-        ):
-            scores = self.matvec(self.reshape(rings[head], span * width), parts[head])
-            scores = scores + self.linear(
-                count, np.where(lag <= counts, bias[lag], attention.HIDDEN)
-            )
-            outputs.append(self.vecmat(self.softmax(scores), rings[heads + head]))
-        return self.join(*outputs)
+        bias = LAG_GAIN * self.learned[self.prefix + LAGS].reshape(shape.heads, shape.span)
+        output, states = attention.in_layers(self, shape, qkv, bias, self.next_state(shape.size))
+        self.states += states
+        return output
 
     def needed_for(self, outputs: list[Symbol]) -> list[str]:
         """The layers that lead to these, in order. A model must have no others."""

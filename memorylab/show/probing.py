@@ -4,6 +4,8 @@ import io
 import itertools
 import math
 import textwrap
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,17 +16,19 @@ from sklearn.decomposition import PCA
 
 from core import Array, take
 from memorylab.grading.probe import Findings
+from memorylab.grading.probe.dynamics import Dynamics
 from memorylab.grading.probe.recording import Record
 from memorylab.grading.probe.scoring import Scores
 from memorylab.grading.probe.swaps import Swap, Trajectory
-from memorylab.show import canvas
+from memorylab.show import canvas, probe_actions
 from memorylab.show.canvas import BLUE, GREEN, GREY, INK, ORANGE
 from memorylab.show.display import Display, columns
+from memorylab.tasks.names import Name
 from memorylab.training.run import Run
 
 MAX_PANELS, MAX_COLUMNS, MAX_PATHS = 9, 10, 60
 MAX_COLOURS, MAX_RANGES, MAX_ACTIONS = 6, 5, 6
-FEW_DISTINCT = 100
+FEW_DISTINCT, MAX_HELD = 100, 4
 LINES: dict[str, dict[str, Any]] = {
     "memory": {"color": BLUE, "linewidth": 2.5, "label": "the memory"},
     "untrained": {"color": GREEN, "linestyle": "-.", "label": "an untrained memory"},
@@ -32,6 +36,11 @@ LINES: dict[str, dict[str, Any]] = {
     "chance": {"color": INK, "linestyle": ":", "linewidth": 1, "label": "chance"},
 }
 MEASURES = {"accuracy": "accuracy", "r2": "variance explained (R²)"}
+POINTS: dict[str, dict[str, Any]] = {
+    "stable": {"marker": "*", "markersize": 15, "mfc": INK, "label": "stable point"},
+    "unstable": {"marker": "X", "markersize": 11, "mfc": canvas.RED, "label": "unstable point"},
+    "slow": {"marker": "D", "markersize": 7, "mfc": canvas.PINK, "label": "slow point"},
+}
 OUTCOMES = {
     "follows": "as the other had",
     "keeps": "as before",
@@ -81,27 +90,37 @@ def colour_points(axes: Axes, points: Array, values: Array, name: str) -> None:
         axes.scatter(x, y, s=14 + 22 * (len(levels) - rank), **style)
 
 
-def draw_paths(axes: Axes, record: Record, name: str | None) -> None:
+def draw_paths(axes: Axes, record: Record, name: str | None, dynamics: Dynamics | None) -> None:
     """Each episode's memory trajectory, projected on the first two principal components."""
     shown = record.table["episode"] < MAX_PATHS
     table = take(record.table, shown)
-    memory, episode = np.pad(table["memory"], ((0, 0), (0, 1))), table["episode"]
+    memory, episode = (
+        table["memory"][:, dynamics.columns if dynamics else slice(None)],
+        table["episode"],
+    )
+    found = dynamics.points if dynamics else []
+    every = np.pad(np.vstack([memory, *(point.state for point in found)]), ((0, 0), (0, 1)))
     with np.errstate(invalid="ignore"):  # a constant memory has no variance to explain
-        points = PCA(2, random_state=0).fit_transform(np.vstack([memory, memory]))[: len(memory)]
+        pca = PCA(2, random_state=0).fit(np.tile(every[: len(memory)], (2, 1)))
+    points, settled = np.split(pca.transform(every), [len(memory)])
+    for kind, style in POINTS.items():
+        if rows := [row for row, point in enumerate(found) if point.kind == kind]:
+            axes.plot(*settled[rows].T, linestyle="", mec="white", zorder=4, **style)
     for number in np.unique(episode):
         axes.plot(*points[episode == number].T, color=GREY, linewidth=0.6, alpha=0.35, zorder=1)
     first = points[table["step"] == 0].T
     axes.plot(*first, "s", markersize=10, mfc="none", mec=INK, label="step 0", zorder=3)
     axes.set(xlabel="first principal component", ylabel="second principal component")
-    axes.set_title("Memory trajectories")
+    title = f"Trajectories of the {dynamics.name}" if dynamics else "Memory trajectories"
+    axes.set_title(title)
     if name:
         given, values = record.facts[name]
         values = values[shown[given]].reshape(-1, values[0].size)
         which = int(np.argmax((values != values[:1]).any(0)))  # the first number that varies
         name += f"[{which}]" if values.shape[1] > 1 else ""
-        axes.set_title(f"Memory trajectories, by {name}")
+        axes.set_title(f"{title}, by {name}")
         colour_points(axes, points[given[shown]], values[:, which], name)
-    axes.legend(ncols=4, loc="upper center", bbox_to_anchor=(0.5, -0.2), columnspacing=0.8)
+    axes.legend(ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.2), columnspacing=0.8)
 
 
 def draw_swaps(axes: Axes, swaps: list[Swap]) -> None:
@@ -134,12 +153,16 @@ def draw_belief(axes: Axes, names: Any, true: Array, decoded: Array) -> None:
 
 def inside(run: Run, found: Findings, shown: bool) -> Figure:
     swaps = [swap for swap in found.swaps if swap.pairs]
-    count = 1 + bool(swaps) + bool(found.belief)
+    # The paths of all memories together, and with its fixed points those of the recurrent one.
+    is_all = found.dynamics and found.dynamics.columns == slice(0, run.agent.memory_size)
+    views = [None] * (not is_all) + [found.dynamics] * bool(found.dynamics)
+    count = len(views) + bool(swaps) + bool(found.belief)
     figure, panels = canvas.panels(count, shown, f"Inside the memory: {run.title}", height=4.3)
-    remembered = (name for name in found.ranked() if found.facts[name].adds.any())
-    draw_paths(panels[0], found.record, next(remembered, None))
+    remembered = next((name for name in found.ranked() if found.facts[name].adds.any()), None)
+    for axes, dynamics in zip(panels, views, strict=False):
+        draw_paths(axes, found.record, remembered, dynamics)
     if swaps:
-        draw_swaps(panels[1], swaps)
+        draw_swaps(panels[len(views)], swaps)
     if found.belief:
         draw_belief(panels[-1], run.problem.world.env.unknown()[1], *found.belief)
     return figure
@@ -167,6 +190,11 @@ def scores_text(found: Findings) -> list[str]:
         f"Decoders were fitted to half of {record.episodes:,} episodes, and scored on the rest. "
         "Half of all episodes had a few random actions."
     ]
+    if found.event:
+        parts[0] = (
+            f"Decoders were fitted to half of {record.episodes:,} trials, and scored on the rest. "
+            f"A trial begins, at step 0, wherever {found.event} is true."
+        )
     if len(record.steps) < (longest := record.lengths.max()):
         parts[0] += f" Of up to {longest:,} steps, {len(record.steps)} were kept."
     for name in ranked[:MAX_PANELS]:
@@ -251,8 +279,25 @@ def nan_to_none(value: float) -> float | None:
     return None if math.isnan(value) else value
 
 
-def display(run: Run, found: Findings, shown: bool = False) -> Display:
-    parts = [run.title, *scores_text(found), *swaps_text(run, found.swaps)]
+def dynamics_text(dynamics: Dynamics, names: Sequence[Name]) -> str:
+    held = [
+        f"{name.text} = {name.of(value)}"
+        for name, value in zip(names, dynamics.observation, strict=True)
+    ]
+    counts = Counter(point.kind for point in dynamics.points)
+    kinds = [
+        f"{n} {kind}{' fixed' * (kind != 'slow')} point{'s' * (n > 1)}"
+        for kind, n in counts.items()
+    ]
+    found = ", ".join(kinds) or "no fixed or slow point near the states that it visits"
+    shown = f" ({', '.join(held)})" if len(held) <= MAX_HELD else ""
+    return f"With its input held at the usual one{shown}, the {dynamics.name} has {found}."
+
+
+def display(run: Run, found: Findings, names: Sequence[Name], shown: bool = False) -> Display:
+    parts = [run.title, *scores_text(found), *([] if found.event else swaps_text(run, found.swaps))]
+    if dynamics := found.dynamics:
+        parts.append(dynamics_text(dynamics, names))
     gap = found.belief and belief_gap(*found.belief)
     if gap is not None:
         parts.append(
@@ -263,6 +308,8 @@ def display(run: Run, found: Findings, shown: bool = False) -> Display:
     with canvas.styled():
         figures = {"probe": decoders(run, found, shown)} if found.ranked() else {}
         figures["probe_inside"] = inside(run, found, shown)
+        if actions := probe_actions.draw(run, found.record, names, shown):
+            figures["probe_actions"] = actions
     np.savez(arrays := io.BytesIO(), **found.record.as_arrays())  # type: ignore[arg-type]
     facts = {
         name: {"measure": scores.measure, "memory_adds_at": np.flatnonzero(scores.adds).tolist()}
@@ -279,7 +326,9 @@ def display(run: Run, found: Findings, shown: bool = False) -> Display:
         | {"return": s.before, "swapped_return": s.after}
         for s in found.swaps
     ]
-    data = {"probe.npz": arrays.getvalue()}
-    return Display(
-        text, figures, data, facts=facts, unscored=found.unscored(), swaps=swaps, belief_error=gap
-    )
+    points = [
+        {"kind": p.kind, "speed": p.speed, "state": p.state.tolist()}
+        for p in (dynamics.points if dynamics else ())
+    ]
+    values = {"facts": facts, "unscored": found.unscored(), "swaps": swaps, "belief_error": gap}
+    return Display(text, figures, {"probe.npz": arrays.getvalue()}, **values, fixed_points=points)

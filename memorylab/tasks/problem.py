@@ -1,7 +1,7 @@
 """The interface to a task, whether it is one of our worlds or a Gymnasium environment."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from core import Array, Env, Picture, Rng, Saved, State
@@ -10,6 +10,8 @@ from memorylab.tasks.spaces import Spaces
 # Evaluations during training use "validation", and so choose the best agent. Verdicts use "test".
 Purpose = Literal["training", "validation", "test"]
 STREAMS = {"training": 8, "validation": 10, "test": 4}  # part of each seed, for independence
+# A user's facts: (state, start) -> State in a world, and (instance) -> dict in a Gymnasium task.
+FactFunction = Callable[..., Any]
 
 
 class EvalSet(NamedTuple):
@@ -53,7 +55,9 @@ class VectorEnv(ABC):
         return None
 
     @abstractmethod
-    def facts(self, start: Any, rows: Array) -> State | dict[str, list[Any]]:
+    def facts(
+        self, start: Any, rows: Array, function: FactFunction | None = None
+    ) -> State | dict[str, list[Any]]:
         """The true state variables of these environments. For the probe, never for an agent."""
 
     def get_state(self) -> Saved | None:
@@ -74,6 +78,7 @@ class Problem(ABC):
     arguments: dict[str, Any] = {}  # for a Gymnasium task's constructor
     single = False  # there is one instance, so an evaluation must wait for an episode's end
     reproducible = True  # the same seed and actions give the same episode
+    has_masks = False  # it says which actions are legal
 
     @property
     def world(self) -> Any:

@@ -106,6 +106,11 @@ class Spaces(Settings):
         return np.concatenate([part.levels or np.zeros(part.size, int) for part in self.parts])
 
     @cached_property
+    def lowest(self) -> Array:
+        """What a flat observation lacks of the task's own numbers: discrete ones count from 0."""
+        return np.concatenate([part.lowest or np.zeros(part.size, int) for part in self.parts])
+
+    @cached_property
     def choices(self) -> list[Any]:
         """Each action as the task takes it, by its index."""
         digits = np.array(list(np.ndindex(self.action_levels))) + self.action_lowest

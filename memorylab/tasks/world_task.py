@@ -12,7 +12,7 @@ from memorylab.settings import MAX_EPISODE
 from memorylab.settings.errors import Mistake
 from memorylab.tasks import grids, stochastic
 from memorylab.tasks.identity import digest
-from memorylab.tasks.problem import STREAMS, EvalSet, Problem, Purpose, VectorEnv
+from memorylab.tasks.problem import STREAMS, EvalSet, FactFunction, Problem, Purpose, VectorEnv
 from memorylab.tasks.spaces import Spaces, describe
 from memorylab.tasks.states import copy, join, per_world, state_bytes, state_fingerprints
 from memorylab.tasks.world_checks import check_state, check_step, check_world
@@ -128,13 +128,13 @@ class WorldVectorEnv(VectorEnv):
     def start(self) -> State:
         return copy(self.state)
 
-    def facts(self, start: State, rows: Array) -> State:
-        facts = self.env.facts(take(self.state, rows), take(start, rows))
+    def facts(self, start: State, rows: Array, function: FactFunction | None = None) -> State:
+        facts = (function or self.env.facts)(take(self.state, rows), take(start, rows))
         checked = dict(facts) if isinstance(facts, dict) else facts
         for name, values in facts.items() if isinstance(facts, dict) else ():
             if isinstance(values, np.ndarray) and values.dtype == object:
                 checked[name] = np.zeros(values.shape)  # unlike a state, facts may hold None
-        check_state(f"{type(self.env).__name__}.facts", checked, len(rows))
+        check_state("facts" if function else f"{type(self.env).__name__}.facts", checked, len(rows))
         return facts
 
     def get_state(self) -> Saved:

@@ -102,6 +102,11 @@ class Run:
         other = " on another version of the task" if self.on_other_task else ""
         return f"{self.names.agent} on {self.label}, after {self.steps:,} steps{other}"
 
+    @property
+    def episode_length(self) -> float:
+        """The agent's, which may be far from a random policy's."""
+        return self.history[-1]["episode_steps"] if self.history else self.problem.episode_length
+
     def changed_at(self, key: str) -> int:
         """The step since which a setting has had its present value."""
         return max(

@@ -6,8 +6,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from core import Agent, Array
-from memorylab.grading.probe import decoding, recording, scoring, swaps
-from memorylab.tasks.problem import Problem
+from memorylab.grading.probe import decoding, dynamics, recording, scoring, swaps, trials
+from memorylab.grading.probe.dynamics import Dynamics
+from memorylab.tasks.problem import FactFunction, Problem
 
 
 class Findings(NamedTuple):
@@ -15,6 +16,8 @@ class Findings(NamedTuple):
     facts: dict[str, scoring.Scores]
     swaps: list[swaps.Swap]
     belief: tuple[Array, Array] | None  # true and decoded: [rows, values]
+    dynamics: Dynamics | None
+    event: str | None  # the fact that steps count from
 
     def ranked(self) -> list[str]:
         """The facts that have a score, by descending gain of the memory over the observation."""
@@ -28,10 +31,20 @@ class Findings(NamedTuple):
         return causes | self.record.left_out
 
 
-def probe(problem: Problem, agent: Agent, untrained: Agent, episodes: int, seed: int) -> Findings:
+def probe(
+    problem: Problem,
+    agent: Agent,
+    untrained: Agent,
+    episodes: int,
+    seed: int,
+    function: FactFunction | None = None,
+    event: str | None = None,
+) -> Findings:
     with threadpool_limits(1):  # more threads only slow products this small
-        record = recording.record(problem, agent, untrained, episodes, seed)
+        record = recording.record(problem, agent, untrained, episodes, seed, function, bool(event))
+        record = trials.aligned(record, event) if event else record
         held_out = np.random.default_rng(seed).permutation(record.episodes) % 2 == 1
         facts = scoring.scores(record, agent, held_out)
-        patched = swaps.swaps(problem, agent, seed)
-        return Findings(record, facts, patched, decoding.belief(record, held_out))
+        patched = [] if event else swaps.swaps(problem, agent, seed)
+        points = dynamics.analyse(agent, record.inputs, record.table["memory"], seed)
+        return Findings(record, facts, patched, decoding.belief(record, held_out), points, event)

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from core import Array
+from memorylab.acting.rollout import Rollout
+from memorylab.tasks.problem import FactFunction
 
 Facts = Mapping[str, Array | list[Any]]  # as a task gives them: a value for each episode
 
@@ -194,3 +196,32 @@ def joined(parts: list[Fact | int]) -> Fact:
     if values.dtype.kind == "U" and len(np.unique(values)) > MAX_CLASSES:
         raise Undecodable(TOO_MANY)
     return Fact(np.concatenate(given), values)
+
+
+def gathered(reader: Reader, parts: list[tuple[dict[str, Fact], int]]) -> dict[str, Fact]:
+    """From each step's facts and number of rows. The reader is told why any is left out."""
+    facts = {}
+    for name, history in reader.leaves().items():
+        if history.given and not history.cause:
+            try:
+                facts[name] = joined([found.get(name, rows) for found, rows in parts])
+            except Undecodable as error:
+                history.cause = str(error)
+    return facts
+
+
+class Gatherer:
+    """Keeps the facts of every step of some rollouts."""
+
+    def __init__(self, function: FactFunction | None = None) -> None:
+        self.function, self.reader, self.start = function, Reader(), None
+        self.parts: list[tuple[dict[str, Fact], int]] = []
+
+    def add(self, rollout: Rollout, rows: Array) -> None:
+        step = int(rollout.age[rows[0]])
+        self.start = self.start if step else rollout.envs.start()
+        given = rollout.envs.facts(self.start, rows, self.function)
+        self.parts.append((self.reader.read(step, given), len(rows)))
+
+    def facts(self) -> dict[str, Fact]:
+        return gathered(self.reader, self.parts)

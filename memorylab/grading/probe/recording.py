@@ -12,14 +12,15 @@ from core import Agent, Array, Choice, Rng, State, count, take
 from memorylab.acting import policies
 from memorylab.acting.curiosity import GOLDEN_RATIO
 from memorylab.acting.rollout import Rollout
-from memorylab.grading.probe.facts import Fact, Reader, Undecodable, joined
+from memorylab.grading.probe.facts import Fact, Reader, gathered
 from memorylab.settings import RunSettings
 from memorylab.tasks.inputs import Inputs
-from memorylab.tasks.problem import EvalSet, Problem
+from memorylab.tasks.problem import EvalSet, FactFunction, Problem
 from memorylab.tasks.states import fingerprints, join
 from memorylab.tasks.stochastic import first_beliefs
 
 MAX_STEPS, MAX_NUMBERS = 256, 30_000_000  # past either, half of the steps are dropped
+SAMPLED = 16  # inputs at a step
 BELIEF_EPISODES, BELIEF_STEPS = 400, 12  # exact beliefs are filtered one by one
 
 
@@ -27,7 +28,7 @@ BELIEF_EPISODES, BELIEF_STEPS = 400, 12  # exact beliefs are filtered one by one
 class Record:
     """A row for each kept step of each episode, in the order of the steps."""
 
-    table: State  # step, episode, memory, observation and untrained
+    table: State  # step, episode, memory, observation, untrained, and the greedy action
     facts: dict[str, Fact]
     differing: set[str]  # the facts in which two episodes differ at some step, be it kept or not
     left_out: dict[str, str]  # the other facts, and why
@@ -35,6 +36,7 @@ class Record:
     distinct: int  # episodes that differ in what the agent saw or did
     unknown: str | None  # the fact that `beliefs` are about
     beliefs: dict[tuple[int, int], Array]  # by step and episode
+    inputs: Array  # a sample of the agent's
     one_hot: Callable[[Array], Array]  # encodes observations as a network's input
 
     @property
@@ -64,6 +66,7 @@ class Recorder:
     """Subsamples steps as it goes, since the lengths of episodes are not known in advance."""
 
     width: int  # numbers in a row
+    max_steps: float
     stride: int = 1
     rows: int = 0
     parts: dict[int, list[Part]] = field(default_factory=lambda: defaultdict(list))
@@ -76,7 +79,7 @@ class Recorder:
         self.parts[step].append(part)
         self.rows += count(part.table)
         while len(self.parts) > 2 and (
-            len(self.parts) > MAX_STEPS or self.rows * self.width > MAX_NUMBERS
+            len(self.parts) > self.max_steps or self.rows * self.width > MAX_NUMBERS
         ):
             self.stride *= 2
             for dropped in [kept for kept in self.parts if not self.keeps(kept)]:
@@ -84,17 +87,6 @@ class Recorder:
 
     def in_order(self) -> list[Part]:
         return [part for step in sorted(self.parts) for part in self.parts[step]]
-
-    def facts(self, reader: Reader) -> dict[str, Fact]:
-        """Those that can be decoded. The reader is told the cause for any that turns out not to."""
-        facts, parts = {}, self.in_order()
-        for name, history in reader.leaves().items():
-            if history.given and not history.cause:
-                try:
-                    facts[name] = joined([p.facts.get(name, count(p.table)) for p in parts])
-                except Undecodable as error:
-                    history.cause = str(error)
-        return facts
 
 
 def perturbed_policy(agent: Agent, rng: Rng, length: int) -> policies.Player:
@@ -111,15 +103,29 @@ def perturbed_policy(agent: Agent, rng: Rng, length: int) -> policies.Player:
         explores = perturbed & (rng.random(len(age)) < min(2 / length, 0.3))
         action = choice.action.copy()
         action[explores] = policies.random_actions(agent.inputs.spaces, legal, rng)[explores]
-        return choice._replace(action=action)
+        return choice._replace(action=action, extras={"greedy": choice.action})
 
     return player
 
 
-def record(problem: Problem, agent: Agent, untrained: Agent, episodes: int, seed: int) -> Record:
-    """The `untrained` network, a control, gets the same inputs and chooses no action."""
+def record(
+    problem: Problem,
+    agent: Agent,
+    untrained: Agent,
+    episodes: int,
+    seed: int,
+    function: FactFunction | None = None,
+    whole: bool = False,
+) -> Record:
+    """The `untrained` network, a control, gets the same inputs and chooses no action.
+
+    If `whole`, steps are dropped only where they do not fit.
+    """
     task_rng, action_rng = np.random.default_rng([seed, 2**43]).spawn(2)
-    recorder = Recorder(2 * agent.memory_size + len(problem.spaces.levels))
+    recorder = Recorder(
+        2 * agent.memory_size + len(problem.spaces.levels), np.inf if whole else MAX_STEPS
+    )
+    inputs = list[Array]()
     lengths, histories, reader, last = list[Array](), set[int](), Reader(), Reader()
     beliefs: dict[tuple[int, int], Any] = {}
     envs: Any
@@ -132,7 +138,7 @@ def record(problem: Problem, agent: Agent, untrained: Agent, episodes: int, seed
         while len(rows := np.flatnonzero(rollout.playing)):
             control = untrained.act(rollout.inputs, rollout.legal, control).memory
             history[rows] = fingerprints(history, rollout.inputs, rollout.action)[rows]
-            facts = reader.read(step, envs.facts(start, rows))
+            facts = reader.read(step, envs.facts(start, rows, function))
             if recorder.keeps(step):
                 table = {
                     "step": np.full(len(rows), step),
@@ -140,27 +146,32 @@ def record(problem: Problem, agent: Agent, untrained: Agent, episodes: int, seed
                     "memory": rollout.memory[rows],
                     "observation": envs.observe(rows)[0],
                     "untrained": control[rows],
+                    "action": rollout.extras["greedy"][rows],
                 }
                 recorder.add(step, Part(table, facts))
+                inputs += [rollout.inputs[rows[:SAMPLED]]] * (len(inputs) < MAX_STEPS)
             followed = rows[rows < len(exact)].tolist() if step < BELIEF_STEPS else []
             beliefs |= {(step, first + row): exact[row].marginal() for row in followed}
             action, step = rollout.step().action, step + 1
             for row in followed:
                 if rollout.playing[row]:
                     exact[row].update(action[row], take(envs.state, [row]))
-        if not problem.env:  # a world's `facts` need not work on a state after the end
+        if not (
+            problem.env or function
+        ):  # a world's `facts` need not work on a state after the end
             last.read(0, envs.facts(start, np.arange(envs.size)))
         lengths.append(rollout.age)
         histories |= set(history.tolist())
     unknown = problem.env.unknown() if problem.env else None
     return Record(
         table=join([part.table for part in recorder.in_order()]),
-        facts=recorder.facts(reader),
+        facts=gathered(reader, [(part.facts, count(part.table)) for part in recorder.in_order()]),
         differing={name for name, history in reader.histories.items() if history.differs},
         left_out=reader.left_out(last),
         lengths=np.concatenate(lengths),
         distinct=len(histories),
         unknown=unknown[0] if unknown else None,
         beliefs=beliefs,
+        inputs=np.concatenate(inputs),
         one_hot=Inputs(problem.spaces, RunSettings(), problem.horizon).one_hot,
     )

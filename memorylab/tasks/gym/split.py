@@ -139,5 +139,5 @@ class SplitVectorEnv(VectorEnv):
     def pictures(self) -> tuple[Array | None, Picture]:
         return self.here.pictures()
 
-    def facts(self, start: Any, rows: Array) -> dict[str, list[Any]]:
+    def facts(self, start: Any, rows: Array, function: Any = None) -> dict[str, list[Any]]:
         raise NotImplementedError("only the probe reads facts, and it uses one process")

@@ -178,6 +178,10 @@ class GymTask(Problem):
         factory.model = model[0]
         return published.PublishedTask(env)
 
+    @cached_property
+    def has_masks(self) -> bool:  # type: ignore[override]
+        return not self.spaces.ranges and trials.gives_masks(self.factory, self.factory.first)
+
     @property
     def title(self) -> str:
         """Only a task just as it is registered may share a folder with that id's commands."""

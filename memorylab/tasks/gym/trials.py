@@ -69,6 +69,12 @@ def episode(factory: EnvFactory, env: Environment, spaces: Spaces, seed: int) ->
         raise
 
 
+def gives_masks(factory: EnvFactory, env: Environment) -> bool:
+    with identity.global_rng_restored():
+        first = factory.reset(env, 0)
+    return mask_of(env if env.has_wrapper_attr("action_masks") else None, *first) is not None
+
+
 def endless(factory: EnvFactory, env: Environment, spaces: Spaces) -> Iterator[TimeStep]:
     for seed in range(MAX_EPISODES, 2**31):
         yield from episode(factory, env, spaces, seed)

@@ -14,7 +14,7 @@ from memorylab.optional import picture_of_numbers
 from memorylab.settings.errors import Mistake
 from memorylab.tasks.gym.factory import EnvFactory
 from memorylab.tasks.identity import Environment
-from memorylab.tasks.problem import VectorEnv
+from memorylab.tasks.problem import FactFunction, VectorEnv
 from memorylab.tasks.spaces import Spaces
 
 
@@ -125,9 +125,16 @@ class GymVectorEnv(VectorEnv):
     def observation(self, row: int) -> Any:
         return self.given[row]
 
-    def facts(self, start: None, rows: Array) -> dict[str, list[Any]]:
+    def facts(
+        self, start: None, rows: Array, function: FactFunction | None = None
+    ) -> dict[str, list[Any]]:
         """Every key of `info`, with None for an environment that lacks it."""
-        infos: Any = [self.infos[row] if isinstance(self.infos[row], dict) else {} for row in rows]
+        infos: Any = [
+            function(self.instances[row]) if function else self.infos[row] for row in rows
+        ]
+        if function and not all(isinstance(info, dict) for info in infos):
+            raise Mistake("facts must return a dict, with a value for each name")
+        infos = [info if isinstance(info, dict) else {} for info in infos]
         keys = dict.fromkeys(key for info in infos for key in info)
         return {key: [info.get(key) for info in infos] for key in keys}
 

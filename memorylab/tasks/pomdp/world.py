@@ -110,6 +110,9 @@ class PomdpFile(Env):
     def unknown(self) -> tuple[str, tuple[str, ...]]:
         return "state", self.model.states
 
+    def observation_names(self) -> dict[str, dict[int, str]]:
+        return {"observation": dict(enumerate((*self.model.observations, "none yet")))}
+
     def words(self) -> Words:
         model = self.model
         return Words(
