@@ -66,7 +66,7 @@ class Counts:
     """Of outcomes, by their hashes. Replay keeps a transition's slot, so no bonus goes stale."""
 
     def __init__(self, inputs: Inputs, copies: int) -> None:
-        newest = range(inputs.windowed - inputs.observed, inputs.windowed)
+        newest = range(inputs.size)[inputs.newest]
         self.columns = inputs.sampled[np.isin(inputs.sampled, newest)]
         self.is_discrete = inputs.levels[self.columns] > 0
         self.salts = hashed(np.arange(len(self.columns)) + 1.0)

@@ -25,10 +25,8 @@ def probe(
     if not agent.memory_size:
         which = "--set memory=gru" if hasattr(run.settings, "memory") else "gru or lstm"
         raise Mistake(f"{run.names.agent} has no memory to probe here: learn with {which}")
-    least, named = (
-        1 if align else MIN_EPISODES,
-        names_of(problem, names),
-    )  # one may have many trials
+    named = names_of(problem, names)
+    least = 1 if align else MIN_EPISODES  # one episode may have many trials
     if episodes is not None and not least <= episodes <= 10_000:
         raise Mistake(f"a probe takes {least} to 10,000 episodes, not {episodes:,}")
     from memorylab.grading import probe  # scikit-learn is slow to import

@@ -50,9 +50,8 @@ def record(
             "memory": rollout.memory[rows],
         }
         if rollout.q is not None:
-            found["value" if spaces.ranges or not has_q_values(agent) else "q_values"] = rollout.q[
-                rows
-            ]
+            kind = "value" if spaces.ranges or not has_q_values(agent) else "q_values"
+            found[kind] = rollout.q[rows]
         return found
 
     def read_info(rollout: Rollout, rows: Array) -> None:

@@ -66,10 +66,8 @@ class Search:
     def consider(self, machine: Machine) -> Candidate:
         if known := [each for each in self.candidates if each.machine == machine]:
             return known[0]
-        measured, goal = (
-            self.measure(MachineAgent(machine, self.agent), self.eval_set),
-            self.goal.mean,
-        )
+        measured = self.measure(MachineAgent(machine, self.agent), self.eval_set)
+        goal = self.goal.mean
         does_as_well = measured.mean >= goal - ALLOWED_LOSS * abs(goal) - 1e-12
         # Regrets that are all alike do not say which mistakes matter, so then none is let pass.
         is_strict = self.fitter.traces.is_binary and self.has_few_symbols

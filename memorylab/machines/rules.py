@@ -73,7 +73,7 @@ def reachable(machine: Machine) -> Machine:
 
 def numbers_in(inputs: Inputs, rows: Array, with_reward: bool) -> Array:
     """What a machine reads: the newest observation in the task's own numbers, and its reward."""
-    newest = rows[:, inputs.windowed - inputs.observed : inputs.windowed + with_reward]
+    newest = rows[:, inputs.newest.start : inputs.newest.stop + with_reward]
     x = newest.astype(float)
     x[:, : inputs.observed] += inputs.spaces.lowest
     return x

@@ -23,7 +23,7 @@ class Traces:
     """A row for each step, in the order of the steps. Weights and costs are per episode."""
 
     def __init__(self, samples: list[State]) -> None:
-        self.samples, table = samples, join(samples)
+        table = join(samples)
         sample = np.repeat(np.arange(len(samples)), [len(each["step"]) for each in samples])
         episode = np.unique(table["episode"] * len(samples) + sample, return_inverse=True)[1]
         order = np.lexsort((episode, table["step"]))

@@ -28,7 +28,7 @@ def table_of(agent: TableAgent, reachable: Array | None) -> tuple[bytes, bool]:
     rows, q = agent.known[used], agent.q[used]
     cut = reachable is not None and 2 * rows.size + 20 * q.size > TABLE_BYTES
     if cut and reachable is not None:
-        newest = rows[:, inputs.windowed - inputs.observed : inputs.windowed]
+        newest = rows[:, inputs.newest]
         wanted, pieces = fingerprints(reachable), np.array_split(newest, 1 + newest.nbytes // 2**24)
         keep = np.concatenate([np.isin(fingerprints(piece), wanted) for piece in pieces])
         rows, q = rows[keep], q[keep]

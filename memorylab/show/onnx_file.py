@@ -57,7 +57,7 @@ def step(agent: Any, given: dict[str, Tensor], name: str) -> dict[str, Tensor]:
     """The memory is the network's, and then the `carried` inputs less their blanks."""
     inputs, weights, size = agent.inputs, agent.get_weights(), agent.memory_size
     spaces, blank = inputs.spaces, inputs.blank_row[0, carried(inputs)].astype(np.float32)
-    older = inputs.windowed - inputs.observed
+    older = inputs.newest.start
     before = given["memory"][:, size:] + blank
     newest = given["observation"] - spaces.lowest.astype(np.float32)
     window, last_action = [before[:, :older]] * bool(older) + [newest], before[:, older:]
@@ -111,12 +111,11 @@ def check(run: Run, session: Any, seed: int) -> int:
     agent, spaces = run.agent, run.problem.spaces
     ports = {port.name: port.shape for port in session.get_inputs()}
     outputs, state = [port.name for port in session.get_outputs()], np.zeros(0)
-    newest = slice(agent.inputs.windowed - agent.inputs.observed, agent.inputs.windowed)
 
     def player(inputs: Array, legal: Array, memory: Array, age: Array) -> Choice:
         nonlocal state
         given = {
-            "observation": inputs[:, newest] + spaces.lowest,
+            "observation": inputs[:, agent.inputs.newest] + spaces.lowest,
             "memory": state if age.any() else np.zeros((len(age), ports["memory"][1])),
             "reward": inputs[:, agent.inputs.rewarded][:, :1].ravel(),
             "action_mask": legal,

@@ -40,6 +40,7 @@ class Inputs:
         self.last_action, self.last_reward = settings.last_action, settings.last_reward
         self.observed, self.window = len(spaces.levels), settings.window
         self.windowed = self.observed * settings.window
+        self.newest = slice(self.windowed - self.observed, self.windowed)
         self.rewarded = slice(self.windowed, self.windowed + 2 * self.last_reward)
         self.acted = slice(self.rewarded.stop, None)
         self.size = self.rewarded.stop + self.last_action * spaces.blank_action.size
@@ -88,8 +89,8 @@ class Inputs:
 
     def with_past(self, inputs: Array, others: Array) -> Array:
         """The newest observation of `inputs`, after the older ones and the action of `others`."""
-        mixed, newest = others.copy(), slice(self.windowed - self.observed, self.windowed)
-        mixed[:, newest] = inputs[:, newest]
+        mixed = others.copy()
+        mixed[:, self.newest] = inputs[:, self.newest]
         return mixed
 
     def action_in(self, inputs: Array) -> Array:

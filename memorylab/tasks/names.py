@@ -9,9 +9,8 @@ from memorylab.settings.errors import Mistake
 from memorylab.tasks.problem import Problem
 from memorylab.tasks.spaces import Part
 
-Given = (
-    Sequence[str] | Mapping[str, Mapping[int, str]] | None
-)  # as `Env.observation_names` returns them
+# As `Env.observation_names` returns them.
+Given = Sequence[str] | Mapping[str, Mapping[int, str]] | None
 
 
 class Name(NamedTuple):

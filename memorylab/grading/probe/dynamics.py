@@ -79,5 +79,4 @@ def analyse(agent: Any, inputs: Array, memory: Array, seed: int) -> Dynamics | N
     for point in sorted(found, key=lambda point: point.speed):
         if all(np.linalg.norm(point.state - kept.state) > APART * spread for kept in points):
             points.append(point)
-    newest = held[agent.inputs.windowed - agent.inputs.observed : agent.inputs.windowed]
-    return Dynamics(name, columns, newest + agent.inputs.spaces.lowest, points)
+    return Dynamics(name, columns, held[agent.inputs.newest] + agent.inputs.spaces.lowest, points)
